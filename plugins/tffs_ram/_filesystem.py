@@ -1,0 +1,185 @@
+"""Files in this process's memory."""
+
+from __future__ import annotations
+
+import errno
+import os
+import threading
+from typing import Any, NamedTuple, TypeAlias
+
+from tffs import Clock, FileStat, FileSystem, Reader, WriteMode, Writer
+from tffs._fork import ForkAware
+from tffs._handles import DIRECTORY
+from tffs._os_errors import errno_error
+from tffs._tree import check_dir_rename
+
+
+class _File(NamedTuple):
+    data: bytearray  # Only ever grows, so an open reader sees appends but no overwrite.
+    stat: FileStat
+
+
+_Directory: TypeAlias = "dict[str, _File | _Directory]"
+
+
+class RamFileSystem(FileSystem, ForkAware):
+    """A tree of real directories under `ram://`. Written bytes appear at flush or close."""
+
+    def __init__(self, *, clock: Clock | None = None) -> None:
+        super().__init__(clock=clock)
+        self._top: _Directory = {"": {}}  # The root is an entry like any other.
+        self._after_fork()
+        self._watch_forks()
+
+    def _after_fork(self) -> None:
+        self._lock = threading.RLock()  # Guards the whole tree.
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (), {"_top": self._top, "clock": self.clock}
+
+    def translate_name(self, path: str) -> str:
+        return self.canonical(path)
+
+    def _slot(self, path: str) -> tuple[_Directory, str]:
+        """The directory that holds `path`, and its name there."""
+        *parents, name = self.canonical(path).rstrip("/").split("/")
+        directory = self._top
+        for parent in parents:
+            entry = directory.get(parent)
+            if not isinstance(entry, dict):
+                raise errno_error(errno.ENOENT if entry is None else errno.ENOTDIR, path)
+            directory = entry
+        return directory, name
+
+    def _entry(self, path: str) -> _File | _Directory:
+        with self._lock:
+            directory, name = self._slot(path)
+            if name not in directory:
+                raise errno_error(errno.ENOENT, path)
+            return directory[name]
+
+    def _file(self, path: str) -> _File:
+        entry = self._entry(path)
+        if isinstance(entry, dict):
+            raise errno_error(errno.EISDIR, path)
+        return entry
+
+    def _replaceable(self, path: str, overwrite: bool) -> _File | None:
+        directory, name = self._slot(path)
+        entry = directory.get(name)
+        if entry is not None and not overwrite:
+            raise errno_error(errno.EEXIST, path)
+        if isinstance(entry, dict):
+            raise errno_error(errno.EISDIR, path)
+        return entry
+
+    def _remove(self, path: str) -> _File | _Directory:
+        directory, name = self._slot(path)
+        entry = directory.pop(name)
+        self._top.setdefault("", {})
+        return entry
+
+    def _put(self, path: str, entry: _File | _Directory) -> None:
+        directory, name = self._slot(path)
+        directory[name] = entry
+
+    def _publish(self, path: str, data: bytearray, mode: WriteMode) -> None:
+        with self._lock:
+            old = self._replaceable(path, overwrite=mode != "create")
+            if old is not None and mode == "append":
+                old.data.extend(data)
+                data = old.data
+            stat = FileStat(len(data), self.clock.now_nanos(), False, os.urandom(8).hex())
+            self._put(path, _File(data, stat))
+
+    def stat(self, path: str) -> FileStat:
+        return _stat(self._entry(path))
+
+    def list_dir(self, path: str) -> list[tuple[str, FileStat]]:
+        entry = self._entry(path)
+        if not isinstance(entry, dict):
+            raise errno_error(errno.ENOTDIR, path)
+        return [(name, _stat(child)) for name, child in entry.copy().items()]
+
+    def open_read(self, path: str) -> Reader:
+        return _RamReader(self._file(path).data)
+
+    def open_write(self, path: str, mode: WriteMode) -> Writer:
+        with self._lock:
+            old = self._replaceable(path, overwrite=mode != "create")
+        return _RamWriter(self, path, mode, len(old.data) if old and mode == "append" else 0)
+
+    def create_dir(self, path: str) -> None:
+        with self._lock:
+            self._replaceable(path, overwrite=False)
+            self._put(path, {})
+
+    def delete_file(self, path: str) -> None:
+        with self._lock:
+            self._file(path)
+            self._remove(path)
+
+    def delete_dir(self, path: str) -> None:
+        with self._lock:
+            if self.list_dir(path):
+                raise errno_error(errno.ENOTEMPTY, path)
+            self._remove(path)
+
+    def delete_recursively(self, path: str) -> None:
+        with self._lock:
+            self._entry(path)
+            self._remove(path)
+
+    def rename_file(self, src: str, dst: str, *, overwrite: bool = True) -> None:
+        with self._lock:
+            self._file(src)
+            self._replaceable(dst, overwrite)
+            self._put(dst, self._remove(src))
+
+    def rename_dir(self, src: str, dst: str) -> None:
+        with self._lock:
+            if check_dir_rename(self, src, dst):
+                self._slot(dst)
+                self._put(dst, self._remove(src))
+
+
+def _stat(entry: _File | _Directory) -> FileStat:
+    return DIRECTORY if isinstance(entry, dict) else entry.stat
+
+
+class _RamReader(Reader):
+    def __init__(self, data: bytearray) -> None:
+        self._data = data
+
+    def read(self, offset: int, n: int) -> bytes:
+        return bytes(self._data[offset : offset + n])
+
+    def size(self) -> int:
+        return len(self._data)
+
+
+class _RamWriter(Writer):
+    def __init__(self, fs: RamFileSystem, path: str, mode: WriteMode, initial_size: int) -> None:
+        self._fs = fs
+        self._path = path
+        self._mode = mode
+        self._initial_size = initial_size
+        self._pending = bytearray()
+        self._published = False
+
+    def initial_size(self) -> int:
+        return self._initial_size
+
+    def write(self, data: bytes) -> None:
+        self._pending += data
+
+    def flush(self) -> None:
+        if self._pending or not self._published:
+            self._fs._publish(self._path, self._pending, self._mode)
+            self._pending, self._mode, self._published = bytearray(), "append", True
+
+    def close(self) -> None:
+        self.flush()
+
+    def abort(self) -> None:
+        self._pending = bytearray()

@@ -1,0 +1,114 @@
+"""Glob patterns: matching in polynomial time, and expansion one directory level at a time."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING
+
+from tffs._handles import FileStat
+from tffs._parallel import parallel_map
+from tffs._paths import as_directory, split_scheme
+from tffs._tree import list_if_there
+from tffs.errors import NotFoundError
+
+if TYPE_CHECKING:
+    from tffs._filesystem import FileSystem
+
+# An escaped character, a class, or any one character. An unclosed "[" is literal.
+_TOKEN = r"(?s)\\.|\[(?:[!^]|(?![!^]))(?:\\.|[^\\])(?:\\.|[^\]\\])*\]|."
+_CLASS_ITEM = r"(?s)\\?(.)(?:-\\?(.))?"
+
+
+def escape(name: str) -> str:
+    """A pattern that matches only `name`."""
+    return re.sub(r"([*?[\\])", r"\\\1", name)
+
+
+class Segment:
+    """The part of a pattern between two slashes."""
+
+    def __init__(self, pattern: str) -> None:
+        tokens: list[str] = re.findall(_TOKEN, pattern)
+        # The literal text around the wildcards: "a*b?" has ["a", "b", ""].
+        self.literals = [""]
+        runs = [""]  # The regular expressions between the stars.
+        for token in tokens:
+            is_class = len(token) > 1 and token[0] == "["
+            if token == "*":
+                runs.append("")
+            elif is_class:
+                runs[-1] += _class_regex(token[1:-1])
+            else:
+                runs[-1] += "." if token == "?" else re.escape(token[-1])
+            if is_class or token in ("*", "?"):
+                self.literals.append("")
+            else:
+                self.literals[-1] += token[-1]
+        self.is_literal = len(self.literals) == 1
+        self.matches = re.compile(_join_runs(runs), re.DOTALL).fullmatch
+
+
+def _class_regex(body: str) -> str:
+    negated = body[0] in "!^"
+    items = "".join(
+        f"{re.escape(low)}-{re.escape(high or low)}"
+        for low, high in re.findall(_CLASS_ITEM, body[negated:])
+        if low <= (high or low)
+    )
+    if not items:
+        return "." if negated else "(?!)"
+    return f"[{'^' * negated}{items}]"
+
+
+def _join_runs(runs: list[str]) -> str:
+    if len(runs) == 1:
+        return runs[0]
+    # A lookahead does not backtrack, so each run takes its first place and keeps it.
+    middle = (f"(?=(?P<r{i}>.*?{run}))(?P=r{i})" for i, run in enumerate(runs[1:-1]) if run)
+    return f"{runs[0]}{''.join(middle)}.*{runs[-1]}"
+
+
+class Pattern:
+    """A pattern as a literal `base`, then `segments` from the first one with a wildcard."""
+
+    def __init__(self, pattern: str) -> None:
+        rest = split_scheme(pattern)[1]
+        self.base = pattern[: len(pattern) - len(rest)]
+        self.directories_only = rest.endswith("/")
+        segments = [Segment(part) for part in rest.removesuffix("/").split("/")]
+        while segments and segments[0].is_literal:
+            self.base += segments.pop(0).literals[0] + "/"
+        if not segments and not self.directories_only:
+            self.base = self.base[:-1]
+        self.segments = segments
+
+
+def glob_by_level(fs: FileSystem, text: str) -> dict[str, FileStat]:
+    """Expand a pattern, listing only the directories that it can match in."""
+    pattern = Pattern(text)
+    found = {} if pattern.segments else _stat_if_there(fs, pattern.base)
+    parents = [pattern.base or "./"]
+    for segment in pattern.segments:
+        found = _expand(fs, parents, segment)
+        parents = [as_directory(path) for path, stat in found.items() if stat.is_directory]
+    return {
+        p: stat for p, stat in found.items() if stat.is_directory or not pattern.directories_only
+    }
+
+
+def _expand(fs: FileSystem, parents: list[str], segment: Segment) -> dict[str, FileStat]:
+    def matches_in(parent: str) -> dict[str, FileStat]:
+        if segment.is_literal:
+            return _stat_if_there(fs, parent + (segment.literals[0] or "/"))
+        entries = list_if_there(fs, parent)
+        return {parent + n: stat for n, stat in entries if n != "/" and segment.matches(n)}
+
+    levels = parallel_map(matches_in, parents, fs.concurrency)
+    return {path: stat for level in levels for path, stat in level.items()}
+
+
+def _stat_if_there(fs: FileSystem, path: str) -> dict[str, FileStat]:
+    try:
+        return {path: fs.stat(path)}
+    except (NotFoundError, NotADirectoryError):
+        return {}

@@ -1,0 +1,106 @@
+"""Runs many blocking calls at once, and stops them when the caller is interrupted."""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable
+from typing import Generic, TypeVar
+
+from tffs.errors import CancelledError
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+# Long waits wake this often to call raise_if_cancelled.
+POLL_SECONDS = 0.05
+# How long an interrupted caller gives its workers to clean up.
+_GRACE_SECONDS = 0.7
+
+
+class _ThreadState(threading.local):
+    cancel: threading.Event | None = None
+    # True on a thread that others wait for, which must not itself wait for I/O.
+    serves_io = False
+
+
+this_thread = _ThreadState()
+
+
+def run_cancellable(cancel: threading.Event, action: Callable[[], R]) -> R:
+    """Run `action`. Once `cancel` is set, its next wait raises `CancelledError`."""
+    outer, this_thread.cancel = this_thread.cancel, cancel
+    try:
+        return action()
+    finally:
+        this_thread.cancel = outer
+
+
+def raise_if_cancelled() -> None:
+    """Raises only once, like Ctrl-C, so that the clean-up after it can still do I/O."""
+    if this_thread.cancel is not None and this_thread.cancel.is_set():
+        this_thread.cancel = None
+        raise CancelledError("the caller was interrupted")
+
+
+def parallel_map(function: Callable[[T], R], items: Iterable[T], workers: int) -> list[R]:
+    """`[function(item) for item in items]` on up to `workers` threads.
+
+    After a failure no new call starts; those under way end, and the first error is raised.
+    Unlike `ThreadPoolExecutor`, this works at exit and never delays it.
+    """
+    todo = list(items)
+    if workers <= 1 or len(todo) <= 1:
+        return [function(item) for item in todo]
+    return _Job(function, todo).run(min(workers, len(todo)))
+
+
+class _Job(Generic[T, R]):
+    def __init__(self, function: Callable[[T], R], items: list[T]) -> None:
+        self._function = function
+        self._todo = deque(enumerate(items))
+        self._results: dict[int, R] = {}
+        self._failures: list[BaseException] = []
+        self._cancel = threading.Event()
+        self._exits = threading.Semaphore(0)
+
+    def run(self, workers: int) -> list[R]:
+        running = 0
+        try:
+            while running < workers and self._todo and self._start_worker():
+                running += 1
+            if not running:
+                self._work()
+            while running:
+                raise_if_cancelled()
+                running -= self._exits.acquire(timeout=POLL_SECONDS)
+        finally:
+            self._cancel.set()
+            while running and self._exits.acquire(timeout=_GRACE_SECONDS):
+                running -= 1
+        if self._failures:
+            raise self._failures[0]
+        return [self._results[index] for index in range(len(self._results))]
+
+    def _start_worker(self) -> bool:
+        thread = threading.Thread(
+            target=run_cancellable, args=(self._cancel, self._work), name="tffs-worker", daemon=True
+        )
+        try:
+            thread.start()
+        except RuntimeError:  # The interpreter is exiting, or the system is out of threads.
+            return False
+        return True
+
+    def _work(self) -> None:
+        try:
+            while not self._failures and not self._cancel.is_set():
+                try:
+                    index, item = self._todo.popleft()
+                except IndexError:
+                    break
+                self._results[index] = self._function(item)
+        except BaseException as error:  # Raised again in the caller's thread.
+            self._failures.append(error)
+        finally:
+            self._exits.release()

@@ -1,0 +1,56 @@
+"""Paths as text: schemes, joining and cleaning. Nothing here touches a filesystem."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import re
+from typing import TypeAlias
+
+from tffs.errors import InvalidArgumentError
+
+AnyPath: TypeAlias = "str | bytes | os.PathLike[str] | os.PathLike[bytes]"
+
+SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+._-]*")
+_URL = re.compile(rf"({SCHEME.pattern})://")
+
+
+def as_text(path: AnyPath) -> str:
+    text = os.fsdecode(path)
+    if "\0" in text:
+        raise InvalidArgumentError(f"{text!r}; a path cannot contain a NUL character")
+    return text
+
+
+def split_scheme(path: str) -> tuple[str, str]:
+    """`gs://b/k` gives `("gs", "b/k")`; a path with no scheme gives `("", path)`."""
+    match = _URL.match(path)
+    return (match[1].lower(), path[match.end() :]) if match else ("", path)
+
+
+def as_directory(path: str) -> str:
+    """`path` with the slash that goes before the names in it."""
+    return path if path.endswith("/") else path + "/"
+
+
+def child_path(directory: str, name: str) -> str:
+    return as_directory(directory) + name
+
+
+def parent_path(path: str) -> str:
+    """The directory that holds `path`. A root, such as `/` or `ram://`, is its own parent."""
+    rest = split_scheme(path)[1]
+    parent = posixpath.dirname(rest.rstrip("/") or rest)
+    return path[: len(path) - len(rest)] + parent
+
+
+def clean(path: str) -> str:
+    """Resolve `//`, `.` and `..` as text. The empty path stays empty."""
+    # normpath keeps exactly two leading slashes, as POSIX allows.
+    return path and posixpath.normpath(path).replace("//", "/")
+
+
+def translate_name(path: str) -> str:
+    """Drop the scheme and host, and clean the rest, as TensorFlow does."""
+    scheme, rest = split_scheme(path)
+    return clean("/" + rest.partition("/")[2] if scheme else path)
