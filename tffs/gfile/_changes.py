@@ -1,0 +1,120 @@
+"""The functions of `tf.io.gfile` that make, move and remove things."""
+
+from __future__ import annotations
+
+import errno
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tffs import _transfer
+from tffs._env import default_registry, path_on_same_filesystem
+from tffs._os_errors import errno_error
+from tffs._paths import AnyPath, as_directory
+from tffs.errors import (
+    AlreadyExistsError,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    NotFoundError,
+    OpError,
+    PermissionDeniedError,
+    UnimplementedError,
+)
+from tffs.gfile._queries import exists, isdir, means_absent
+
+
+def mkdir(path: AnyPath) -> None:
+    """Make a directory whose parent exists. It is no error if the directory exists too."""
+    fs, text = default_registry().resolve(path)
+    if not text:
+        return
+    try:
+        fs.create_dir(text)
+    except AlreadyExistsError:
+        if not isdir(text):
+            raise
+
+
+def makedirs(path: AnyPath) -> None:
+    """Make a directory and its missing parents. It is no error if it exists."""
+    fs, text = default_registry().resolve(path)
+    if text:
+        fs.make_dirs(text)
+
+
+def remove(path: AnyPath) -> None:
+    """Delete a file."""
+    fs, text = default_registry().resolve(path)
+    fs.delete_file(text)
+
+
+def rmtree(path: AnyPath) -> None:
+    """Delete a directory with all that is in it, or a file. Links are never followed."""
+    fs, text = default_registry().resolve(path)
+    try:
+        fs.delete_recursively(text)
+    except OpError as error:
+        if means_absent(error) and not isinstance(error, NotFoundError):
+            raise NotFoundError(error.message) from None
+        raise
+
+
+def copy(src: AnyPath, dst: AnyPath, overwrite: bool = False) -> None:
+    """Copy a file, also between filesystems. A failure changes neither path.
+
+    Raises:
+        AlreadyExistsError: `dst` exists and `overwrite` is false, whatever `src` is.
+    """
+    registry = default_registry()
+    with _guarding_target(dst, overwrite):
+        _transfer.copy_file(*registry.resolve(src), *registry.resolve(dst), overwrite=overwrite)
+
+
+def rename(src: AnyPath, dst: AnyPath, overwrite: bool = False) -> None:
+    """Move a file or directory within one filesystem.
+
+    Raises:
+        AlreadyExistsError: `dst` exists and `overwrite` is false, whatever `src` is.
+    """
+    registry = default_registry()
+    with _guarding_target(dst, overwrite):
+        fs, source = registry.resolve(src)
+        target = path_on_same_filesystem(registry, fs, source, dst)
+        try:
+            fs.rename_file(source, target, overwrite=overwrite)
+        except IsADirectoryError:
+            if not fs.is_directory(source):
+                raise
+            if not overwrite:
+                _refuse_if_taken(target)
+            fs.rename_dir(source, target)
+
+
+@contextmanager
+def _guarding_target(dst: AnyPath, overwrite: bool) -> Iterator[None]:
+    """Put "the target exists" before other errors, as TensorFlow does.
+
+    The plugin itself refuses a file there, atomically, so that is looked for only on failure.
+    """
+    if overwrite:
+        yield
+        return
+    fs, target = default_registry().resolve(dst)
+    if fs.implicit_directories:  # Such a store would put a file beside a directory of its name.
+        _refuse_if_taken(as_directory(target))
+    try:
+        yield
+    except (NotFoundError, FailedPreconditionError, InvalidArgumentError, UnimplementedError):
+        _refuse_if_taken(target)
+        raise
+
+
+def _refuse_if_taken(path: AnyPath) -> None:
+    try:
+        taken = exists(path)
+    except PermissionDeniedError:  # The right to create does not need the right to look.
+        return
+    if taken:
+        raise errno_error(
+            errno.EEXIST, os.fsdecode(path), "file already exists, and overwrite is False"
+        ) from None

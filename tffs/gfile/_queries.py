@@ -1,0 +1,154 @@
+"""The functions of `tf.io.gfile` that change nothing."""
+
+from __future__ import annotations
+
+import errno
+import os
+import posixpath
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple, TypeAlias
+
+from tffs._env import default_registry
+from tffs._filesystem import FileSystem
+from tffs._handles import FileStat
+from tffs._paths import AnyPath, as_directory, child_path, split_scheme
+from tffs.errors import NotFoundError, OpError, UnimplementedError
+
+_LOCAL_SCHEMES = ("", "file")
+_GCS_SCHEMES = ("gs", "gcs", "tfgs")
+# Nothing can be below a file, behind a link to itself, or at a name too long to store.
+_ERRNOS_OF_ABSENCE = (errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
+
+_WalkStep: TypeAlias = "tuple[str, list[str], list[str]]"
+
+
+class FileStatistics(NamedTuple):
+    """What `stat` returns."""
+
+    length: int
+    mtime_nsec: int
+    is_directory: bool
+
+
+def means_absent(error: OpError) -> bool:
+    """Whether a lookup failed because nothing is there, rather than by a denial or an outage."""
+    return isinstance(error, NotFoundError) or error.errno in _ERRNOS_OF_ABSENCE
+
+
+def exists(path: AnyPath) -> bool:
+    """Whether a file or directory is at `path`. A denial or an outage is raised."""
+    fs, text = default_registry().resolve(path)
+    try:
+        fs.is_directory(text)
+    except OpError as error:
+        if means_absent(error):
+            return False
+        raise
+    return True
+
+
+def isdir(path: AnyPath) -> bool:
+    """Whether `path` is a directory. A remote store's denial or outage is raised."""
+    try:
+        fs, text = default_registry().resolve(path)
+        return fs.is_directory(text)
+    except OpError as error:
+        is_local = split_scheme(os.fsdecode(path))[0] in _LOCAL_SCHEMES
+        if is_local or means_absent(error) or isinstance(error, UnimplementedError):
+            return False
+        raise
+
+
+def stat(path: AnyPath) -> FileStatistics:
+    """The `length`, `mtime_nsec` (whole seconds) and `is_directory` of a file or directory."""
+    fs, text = default_registry().resolve(path)
+    found = fs.stat(text)
+    return FileStatistics(found.length, found.mtime_nsec // 10**9 * 10**9, found.is_directory)
+
+
+def listdir(path: AnyPath) -> list[str]:
+    """The names in a directory, sorted. On GCS the names of directories end in `/`.
+
+    Raises:
+        NotFoundError: `path` is missing or is a file.
+    """
+    return sorted(_entries(*default_registry().resolve(path)))
+
+
+def _entries(fs: FileSystem, path: str) -> dict[str, FileStat]:
+    try:
+        entries = list(fs.list_dir(path))
+    except OpError as error:
+        if means_absent(error) and not isinstance(error, NotFoundError):
+            raise NotFoundError(f"Could not find directory {error}") from None
+        raise
+    if split_scheme(path)[0] not in _GCS_SCHEMES:
+        return dict(entries)
+    return {as_directory(name) if found.is_directory else name: found for name, found in entries}
+
+
+def walk(
+    top: AnyPath, topdown: bool = True, onerror: Callable[[OpError], object] | None = None
+) -> Iterator[_WalkStep]:
+    """Yield `(directory, subdirectory names, file names)` for each directory of a tree.
+
+    Links are followed, but not into a directory that is being walked. A missing directory is
+    skipped, after its `NotFoundError` goes to `onerror`. Any other error is raised.
+    """
+    fs, text = default_registry().resolve(top)
+
+    def visit(path: str, places: tuple[str, ...]) -> Iterator[_WalkStep | _Descend]:
+        try:
+            entries = _entries(fs, path)
+        except NotFoundError as error:
+            if onerror:
+                onerror(error)
+            return
+        subdirs = sorted(name for name, found in entries.items() if found.is_directory)
+        step = (path, subdirs, sorted(entries.keys() - subdirs))
+        if topdown:
+            yield step
+        for name in subdirs:  # The caller may have changed the list.
+            inner = child_path(path, name)
+            is_link = name in entries and entries[name].is_link
+            place = fs.canonical(inner) if is_link else child_path(places[-1], name)
+            if place not in places:
+                yield _Descend(inner, (*places, place))
+        if not topdown:
+            yield step
+
+    # A stack in place of recursion, since a tree may be deeper than Python's limit.
+    stack = [visit(text, (fs.canonical(text),))]
+    while stack:
+        item = next(stack[-1], None)
+        if item is None:
+            stack.pop()
+        elif isinstance(item, _Descend):
+            stack.append(visit(item.path, item.places))
+        else:
+            yield item
+
+
+class _Descend(NamedTuple):
+    path: str
+    places: tuple[str, ...]  # Where `path` and the directories above it really are.
+
+
+def glob(pattern: AnyPath | Iterable[AnyPath]) -> list[str]:
+    """The paths that match a pattern, sorted; for several patterns, one's after another's."""
+    patterns = [pattern] if isinstance(pattern, str | bytes | os.PathLike) else pattern
+    paths: list[str] = []
+    for each in patterns:
+        fs, text = default_registry().resolve(each)
+        paths += sorted(fs.glob(text))
+    return paths
+
+
+def join(path: AnyPath, *paths: AnyPath) -> str:
+    """Join the parts of a path or URL."""
+    return posixpath.join(os.fsdecode(path), *map(os.fsdecode, paths))
+
+
+def get_registered_schemes() -> list[str]:
+    """The schemes that have a plugin of their own. Any other goes to fsspec."""
+    return default_registry().schemes()
