@@ -51,6 +51,7 @@ def _commands(server: FakeGcsServer) -> dict[str, Callable[..., Any]]:
         "resource": server.resource,
         "delete": server.delete,
         "names": server.names,
+        "reserve_memory": server.reserve_memory,
         "set_network": lambda network: setattr(server, "network", network),
         "take_requests": take_requests,
     }

@@ -21,13 +21,14 @@ _X8 = _ONE >> 8
 class Data:
     """Immutable bytes. Joining and slicing copy nothing."""
 
-    __slots__ = ("_crc", "_ends", "_md5", "pieces", "size")
+    __slots__ = ("_crc", "_crc32c", "_ends", "_md5", "pieces", "size")
 
     def __init__(self, pieces: Iterable[Piece], crc: int | None = None) -> None:
         self.pieces = tuple(piece for piece in pieces if len(piece))
         self._ends = tuple(accumulate(map(len, self.pieces)))
         self.size = self._ends[-1] if self._ends else 0
         self._crc = crc
+        self._crc32c = ""
         self._md5: str | None = None
 
     @classmethod
@@ -51,6 +52,8 @@ class Data:
         return b"".join(self.pieces)
 
     def crc(self) -> int:
+        if self._crc is None and len(self.pieces) == 1:
+            self._crc = _crc_of(self.pieces[0])
         if self._crc is None:
             distinct = {id(piece): piece for piece in self.pieces}
             crcs = {key: _crc_of(piece) for key, piece in distinct.items()}
@@ -62,7 +65,9 @@ class Data:
 
     def crc32c(self) -> str:
         """The CRC32C as GCS writes it."""
-        return base64.b64encode(self.crc().to_bytes(4, "big")).decode()
+        if not self._crc32c:
+            self._crc32c = base64.b64encode(self.crc().to_bytes(4, "big")).decode()
+        return self._crc32c
 
     def md5(self, up_to: int | None = None) -> str | None:
         """The MD5 as GCS writes it; None if that means hashing more than `up_to` bytes."""

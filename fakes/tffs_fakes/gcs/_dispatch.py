@@ -57,7 +57,7 @@ _FEATURES = {
     "layout": "storage_layout",
     **dict.fromkeys(("parts_start", "part", "parts_finish", "parts_abort"), "xml_multipart"),
 }
-_ANSWER_WITH_OBJECT = frozenset({"insert", "resumable_start", "compose", "move", "patch"})
+_ANSWER_WITH_OBJECT = ("insert", "resumable_start", "resumable_chunk", "compose", "move", "patch")
 _HTML_TYPE = "text/html; charset=UTF-8"
 
 
@@ -67,7 +67,7 @@ def unpack(service: Service, request: Request) -> None:
     kind = record.kind
     try:
         if kind in ("part", "resumable_chunk") or (kind == "insert" and request.xml):
-            request.payload = [memoryview(request.body)]
+            request.payload = request.payload or [memoryview(request.body)]
         elif kind in ("insert", "resumable_start"):
             _uploads.unpack(request)
         elif kind == "batch":
@@ -80,7 +80,7 @@ def unpack(service: Service, request: Request) -> None:
             record.bucket = str(request.json().get("name") or "")
     except GcsError as error:
         request.error = error
-    if upload := service.uploads.get(request.query.get("upload_id", "")):
+    if "upload_id" in request.query and (upload := service.uploads.get(request.query["upload_id"])):
         record.name = upload.name
 
 

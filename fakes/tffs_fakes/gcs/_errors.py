@@ -38,6 +38,10 @@ class GcsError(Exception):
         self.xml_code = xml_code or usual_code
         self.headers = headers or {}
 
+    def fresh(self) -> "GcsError":
+        """A copy without the traceback, which keeps a request's data alive."""
+        return GcsError(self.status, self.message, self.reason)
+
 
 def precondition_failed() -> GcsError:
     return GcsError(412, "At least one of the pre-conditions you specified did not hold.")

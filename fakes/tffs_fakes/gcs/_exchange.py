@@ -49,7 +49,28 @@ class Exchanges:
             reply = replace(reply, body=flip_bit(reply.body))
         cut_at = int(reply.size * fault.fraction) if fault.action == "cut_body" else None
         connection.send(request, reply, started + self._delay(request, reply), cut_at)
-        return cut_at is None and request.headers.get("connection", "").lower() != "close"
+        return cut_at is None and not _asks_to_close(request)
+
+    def is_quick(self, request: Request) -> bool:
+        """Whether `answer_quickly` can stand in for `serve`: no body, no fault, no closing."""
+        headers = request.headers
+        return (
+            request.record.method in ("GET", "HEAD", "DELETE")
+            and self.faults.is_empty()
+            and headers.get("content-length", "0") == "0"
+            and "transfer-encoding" not in headers
+            and not _asks_to_close(request)
+        )
+
+    def answer_quickly(self, request: Request) -> tuple[Reply, float]:
+        """Act without blocking, and return the reply and when it is due."""
+        started = time.monotonic()
+        route(request)
+        _dispatch.unpack(self._service, request)
+        self.log.append(request.record)
+        reply = _dispatch.answer(self._service, request)
+        request.record.status = reply.status
+        return reply, started + self._delay(request, reply)
 
     def _receive(self, connection: Connection) -> Request:
         request = connection.read_head()
@@ -117,3 +138,7 @@ class Exchanges:
             + model.per_batch_call * len(request.calls)
             + (self._link.read_stall() if request.record.kind == "read" else 0)
         )
+
+
+def _asks_to_close(request: Request) -> bool:
+    return request.headers.get("connection", "").lower() == "close"

@@ -159,6 +159,9 @@ class FaultPlan:
         with self._lock:
             self._injections = []
 
+    def is_empty(self) -> bool:
+        return not self._injections
+
     def draw(self, request: Request, *, in_batch: bool = False) -> Drawn:
         drawn = Drawn()
         self._draw(drawn, request, None, in_batch)

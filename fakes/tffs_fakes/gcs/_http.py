@@ -1,42 +1,57 @@
-"""HTTP/1.1 on loopback, a thread a connection.
+"""HTTP/1.1 on one connection.
 
 http.server spends more CPU on a request's headers than a fast client does on the whole
 request, and cannot pace, cut or reset a reply.
 """
 
-import mmap
-import os
-import selectors
 import socket
 import ssl
 import struct
-import threading
 import time
-import weakref
-from collections.abc import Callable
 from contextlib import suppress
 from http import HTTPStatus
 
 from ._data import Data, Piece
+from ._memory import BLOCK, BlockPool, allocate
 from ._messages import Body, Reply, Request, parse_head
 from ._network import Flow, Link
 
 _HEAD_LIMIT = 1 << 20
 _SMALL_BODY = 64 << 10
-_HUGE_PAGE = 2 << 20
+_RAW_UPLOADS = ("part", "resumable_chunk")
 _PHRASES = {status.value: status.phrase for status in HTTPStatus} | {308: "Resume Incomplete"}
 
 
 class Connection:
     """One client's socket. Every method raises OSError once the client has gone."""
 
-    def __init__(self, sock: socket.socket, link: Link) -> None:
-        self._socket = sock
+    def __init__(self, sock: socket.socket, link: Link, pool: BlockPool) -> None:
+        self.socket = sock
+        self.ended = False
         self._link = link
+        self._pool = pool
         self._unread = b""
+        self._next_request: Request | None = None
 
     def read_head(self) -> Request:
-        return parse_head(self._read_until(b"\r\n\r\n"))
+        request, self._next_request = self._next_request, None
+        return request or parse_head(self._read_until(b"\r\n\r\n"))
+
+    def poll_head(self) -> Request | None:
+        """Without waiting or raising: the request, if its head and nothing else has arrived."""
+        try:
+            self._unread = self.socket.recv(_SMALL_BODY)
+        except OSError:
+            return None
+        self.ended = not self._unread
+        head, end, rest = self._unread.partition(b"\r\n\r\n")
+        if rest or not end:
+            return None
+        self._unread = b""
+        return parse_head(head)
+
+    def unread_head(self, request: Request | None) -> None:
+        self._next_request = request
 
     def read_body(self, request: Request) -> None:
         headers = request.headers
@@ -45,70 +60,94 @@ class Connection:
         if not (size or chunked):
             return
         if headers.get("expect", "").lower() == "100-continue":
-            self._socket.sendall(b"HTTP/1.1 100 Continue\r\n\r\n")
+            self.socket.sendall(b"HTTP/1.1 100 Continue\r\n\r\n")
         flow = Flow(self._link, time.monotonic())
-        if not chunked:
+        if chunked:
+            request.body = self._read_chunked(flow, request)
+        elif request.record.kind in _RAW_UPLOADS:
+            blocks = [self._fill(self._pool.take(), flow, request) for _ in range(size // BLOCK)]
+            request.payload = [*blocks, memoryview(self._read_exactly(size % BLOCK, flow, request))]
+        else:
             request.body = self._read_exactly(size, flow, request)
-            return
+
+    def _read_chunked(self, flow: Flow, request: Request) -> bytearray:
         body = bytearray()
         while size := _parse_size(self._read_until(b"\r\n").decode("latin-1").split(";")[0], 16):
             body += self._read_exactly(size, flow, request)
             self._read_until(b"\r\n")
         while self._read_until(b"\r\n"):
             pass  # Trailers.
-        request.body = body
+        return body
+
+    def stage(self, request: Request, reply: Reply, due: float) -> float | None:
+        """Keep a small reply for `send_staged`, and return when to send it; None if large."""
+        size = reply.size
+        if size > _SMALL_BODY or reply.chunked:
+            return None
+        head = _format_head(reply, size)
+        if request.record.method == "HEAD":
+            self._queue(request, head, 0)
+        else:
+            self._queue(request, b"".join([head, *reply.body]), size)
+        self._ready = Flow(self._link, due).arrival(self._body_left)
+        return self._ready
+
+    def send_staged(self) -> None:
+        """After a BlockingIOError, call this again to send the rest."""
+        self._link.wait_until(self._ready)
+        self._flush()
 
     def send(self, request: Request, reply: Reply, due: float, cut_at: int | None = None) -> None:
         """Send `reply`, no earlier than `due`; with `cut_at`, only that much of its body."""
-        size = reply.size
-        head = _format_head(reply, size)
-        if request.record.method == "HEAD":
-            self._link.wait_until(due)
-            self._socket.sendall(head)
+        if cut_at is None and self.stage(request, reply, due) is not None:
+            self.send_staged()
             return
-        body = reply.body if cut_at is None else Data(reply.body).slice(0, cut_at)
-        flow = Flow(self._link, due)
+        size = reply.size
+        self._link.wait_until(due)
+        self.socket.sendall(_format_head(reply, size))
+        if request.record.method == "HEAD":
+            return
         if reply.chunked and size:
-            head += b"%x\r\n" % size
-        if cut_at is None and size <= flow.next_slice():
-            flow.pass_bytes(size)
-            self._send_counted(request, b"".join([head, *body]), size)
-        else:
-            self._link.wait_until(due)
-            self._socket.sendall(head)
-            for piece in body:
-                self._send_paced(request, memoryview(piece), flow)
+            self.socket.sendall(b"%x\r\n" % size)
+        flow = Flow(self._link, due)
+        for piece in reply.body if cut_at is None else Data(reply.body).slice(0, cut_at):
+            self._send_paced(request, memoryview(piece), flow)
         if reply.chunked and cut_at is None:
-            self._socket.sendall(b"\r\n0\r\n\r\n" if size else b"0\r\n\r\n")
+            self.socket.sendall(b"\r\n0\r\n\r\n" if size else b"0\r\n\r\n")
 
     def reset_on_close(self) -> None:
-        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
 
     def wait_for_client_to_leave(self) -> None:
-        while self._socket.recv(_SMALL_BODY):
+        while self.socket.recv(_SMALL_BODY):
             pass
 
     def _send_paced(self, request: Request, view: memoryview, flow: Flow) -> None:
         while view:
             size = min(flow.next_slice(), len(view))
             flow.pass_bytes(size)
-            self._send_counted(request, view[:size], size)
+            self._queue(request, view[:size], size)
+            self._flush()
             view = view[size:]
 
-    def _send_counted(self, request: Request, data: Piece, body_bytes: int) -> None:
+    def _queue(self, request: Request, data: Piece, body_bytes: int) -> None:
+        self._record, self._unsent, self._body_left = request.record, memoryview(data), body_bytes
+
+    def _flush(self) -> None:
         # Counted first: the client may look at the log the moment it has the last byte.
-        request.record.bytes_out += body_bytes
-        view = memoryview(data)
+        self._record.bytes_out += self._body_left
         try:
-            while view:
-                view = view[self._socket.send(view) :]
+            while self._unsent:
+                self._unsent = self._unsent[self.socket.send(self._unsent) :]
         except OSError:
-            request.record.bytes_out -= min(len(view), body_bytes)
+            self._body_left = min(len(self._unsent), self._body_left)
+            self._record.bytes_out -= self._body_left
             raise
+        self._unsent = memoryview(b"")  # An empty slice would still keep the object alive.
 
     def _read_until(self, end: bytes) -> bytes:
         while end not in self._unread:
-            more = self._socket.recv(_SMALL_BODY)
+            more = self.socket.recv(_SMALL_BODY)
             if not more or len(self._unread) > _HEAD_LIMIT:
                 raise ConnectionAbortedError("no whole request arrived")
             self._unread += more
@@ -116,134 +155,27 @@ class Connection:
         return text
 
     def _read_exactly(self, size: int, flow: Flow, request: Request) -> Body:
-        early, self._unread = self._unread[:size], self._unread[size:]
-        request.record.bytes_in += len(early)
-        flow.pass_bytes(len(early))
-        if len(early) == size:
-            return early
-        body = _allocate(size)
-        view = memoryview(body)
-        view[: len(early)] = early
-        view = view[len(early) :]
-        while view:
-            step = min(flow.next_slice(), len(view))
-            self._fill(view[:step], request)
-            flow.pass_bytes(step)
-            view = view[step:]
+        body = allocate(size)
+        self._fill(memoryview(body), flow, request)
         return body
 
-    def _fill(self, view: memoryview, request: Request) -> None:
-        flags = 0 if isinstance(self._socket, ssl.SSLSocket) else socket.MSG_WAITALL
-        while view:
-            count = self._socket.recv_into(view, len(view), flags)
-            if not count:
-                raise ConnectionAbortedError("the body ended early")
-            request.record.bytes_in += count
-            view = view[count:]
-
-
-class Listener:
-    """Accepts connections on 127.0.0.1, and calls `serve` until it returns False."""
-
-    def __init__(self, port: int, ssl_context: ssl.SSLContext | None, link: Link) -> None:
-        self._ssl_context = ssl_context
-        self._link = link
-        self._socket = socket.create_server(("127.0.0.1", port), backlog=4096)
-        self._socket.setblocking(False)
-        self._wake_up, self._woken = socket.socketpair()
-        # Held to close a connection's socket, so that close() never touches a reused descriptor.
-        self._lock = threading.Lock()
-        self._threads: dict[socket.socket, threading.Thread] = {}
-        scheme = "https" if ssl_context else "http"
-        self.url = f"{scheme}://127.0.0.1:{self._socket.getsockname()[1]}"
-        _listeners.add(self)
-
-    def start(self, serve: Callable[[Connection], bool]) -> None:
-        self._serve = serve
-        self._acceptor = threading.Thread(target=self._accept, name="fake-gcs", daemon=True)
-        self._acceptor.start()
-
-    def close(self) -> None:
-        if self._link.closed.is_set():
-            return
-        self._link.closed.set()
-        self._wake_up.send(b"x")
-        self._acceptor.join()
-        with self._lock:
-            threads = list(self._threads.values())
-            for sock in self._threads:
-                with suppress(OSError):
-                    # SSLSocket's own shutdown would drop its TLS state under the reader.
-                    socket.socket.shutdown(sock, socket.SHUT_RDWR)
-        for sock in (self._socket, self._wake_up, self._woken):
-            sock.close()
-        deadline = time.monotonic() + 0.25  # A test's callback may block for ever.
-        for thread in threads:
-            if thread is not threading.current_thread():
-                thread.join(max(0, deadline - time.monotonic()))
-
-    def disown(self) -> None:
-        """Drop a forked child's copies of the sockets, which would keep them open."""
-        self._link.closed = threading.Event()
-        self._link.closed.set()
-        for sock in (self._socket, self._wake_up, self._woken, *self._threads):
-            sock.close()
-
-    def _accept(self) -> None:
-        with selectors.DefaultSelector() as selector:
-            selector.register(self._socket, selectors.EVENT_READ)
-            selector.register(self._woken, selectors.EVENT_READ)
-            while selector.select() and not self._link.closed.is_set():
-                with suppress(OSError):
-                    self._adopt(self._socket.accept()[0])
-
-    def _adopt(self, sock: socket.socket) -> None:
-        sock.setblocking(True)
-        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        if self._ssl_context:
-            sock = self._ssl_context.wrap_socket(
-                sock, server_side=True, do_handshake_on_connect=False
-            )
-        thread = threading.Thread(target=self._run, args=(sock,), name="fake-gcs", daemon=True)
-        with self._lock:
-            self._threads[sock] = thread
-        thread.start()
-
-    def _run(self, sock: socket.socket) -> None:
-        connection = Connection(sock, self._link)
-        try:
-            with suppress(OSError):
-                if isinstance(sock, ssl.SSLSocket):
-                    sock.do_handshake()
-                while self._serve(connection):
-                    pass
-        finally:
-            with self._lock:
-                del self._threads[sock]
-                sock.close()
-
-
-_listeners: "weakref.WeakSet[Listener]" = weakref.WeakSet()
-
-
-def _disown_listeners() -> None:
-    for listener in _listeners:
-        listener.disown()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_disown_listeners)
-
-
-def _allocate(size: int) -> bytearray | mmap.mmap:
-    if size < _HUGE_PAGE:
-        return bytearray(size)
-    # Page faults are most of an upload's cost, and huge pages avoid nearly all of them.
-    memory = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
-    if hasattr(mmap, "MADV_HUGEPAGE"):
-        with suppress(OSError):
-            memory.madvise(mmap.MADV_HUGEPAGE)
-    return memory
+    def _fill(self, buffer: memoryview, flow: Flow, request: Request) -> memoryview:
+        flags = 0 if isinstance(self.socket, ssl.SSLSocket) else socket.MSG_WAITALL
+        filled = unpaced = min(len(self._unread), len(buffer))
+        buffer[:filled], self._unread = self._unread[:filled], self._unread[filled:]
+        request.record.bytes_in += filled
+        while filled < len(buffer):
+            stop = min(filled + flow.next_slice(), len(buffer))
+            while filled < stop:
+                count = self.socket.recv_into(buffer[filled:stop], stop - filled, flags)
+                if not count:
+                    raise ConnectionAbortedError("the body ended early")
+                request.record.bytes_in += count
+                filled, unpaced = filled + count, unpaced + count
+            flow.pass_bytes(unpaced)
+            unpaced = 0
+        flow.pass_bytes(unpaced)
+        return buffer
 
 
 def _parse_size(text: str, base: int) -> int:

@@ -4,6 +4,7 @@ import json
 import mmap
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 from ._data import Piece
@@ -137,14 +138,19 @@ def parse_json(text: bytes | bytearray) -> Json:
 
 def parse_head(head: bytes) -> Request:
     """Parse a request line and its headers, which end in CRLF or LF."""
-    first, *lines = head.decode(errors="replace").split("\n")
-    method, _, rest = first.strip().partition(" ")
-    return Request(method, rest.removesuffix(" HTTP/1.1"), parse_headers(lines))
+    first, _, block = head.partition(b"\n")
+    method, _, rest = first.decode(errors="replace").strip().partition(" ")
+    return Request(method, rest.removesuffix(" HTTP/1.1"), parse_headers(block))
 
 
-def parse_headers(lines: list[str]) -> dict[str, str]:
+def parse_headers(block: bytes) -> dict[str, str]:
+    return _parse_headers(block).copy()
+
+
+@lru_cache(maxsize=64)  # Clients repeat themselves.
+def _parse_headers(block: bytes) -> dict[str, str]:
     headers: dict[str, str] = {}
-    for line in lines:
+    for line in block.decode(errors="replace").split("\n"):
         name, colon, value = line.partition(":")
         if colon:
             name, value = name.lower(), value.strip()

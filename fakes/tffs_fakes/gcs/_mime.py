@@ -23,7 +23,7 @@ def split_parts(request: Request) -> list[tuple[dict[str, str], memoryview]]:
     while at >= 0 and body[start : start + 2] != b"--":
         at = body.find(newline + marker, start)
         head, content = split_head(memoryview(body)[start + len(newline) : max(at, 0)])
-        parts.append((parse_headers(head.decode(errors="replace").split("\n")), content))
+        parts.append((parse_headers(head), content))
         start = at + len(newline) + len(marker)
     if at < 0:
         raise GcsError(400, "The multipart body has no closing boundary.")

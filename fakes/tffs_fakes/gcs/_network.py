@@ -92,10 +92,15 @@ class Flow:
         rate = self._model.connection_rate or self._model.total_rate
         return min(self._slice, max(1, int(rate * _SLICE_SECONDS))) if rate else self._slice
 
-    def pass_bytes(self, size: int) -> None:
-        """Wait until `size` more bytes would have arrived."""
+    def arrival(self, size: int) -> float:
+        """Send `size` more bytes on their way, and return when they would arrive."""
         model, now = self._model, time.monotonic()
         if model.connection_rate:
             self._due = max(self._due, now - _CATCH_UP) + size / model.connection_rate
         shared = self._link.reserve(size, model.total_rate, now) if model.total_rate else 0
-        self._link.wait_until(max(self._due, shared))
+        return max(self._due, shared)
+
+    def pass_bytes(self, size: int) -> None:
+        """Wait until `size` more bytes would have arrived."""
+        if size:
+            self._link.wait_until(self.arrival(size))

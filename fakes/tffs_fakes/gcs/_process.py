@@ -85,6 +85,9 @@ class FakeGcsProcess:
     def names(self, bucket: str) -> list[str]:
         return cast(list[str], self._call("names", bucket))
 
+    def reserve_memory(self, size: int) -> None:
+        self._call("reserve_memory", size)
+
     def set_network(self, network: NetworkModel | None) -> None:
         self._call("set_network", network)
 

@@ -1,6 +1,5 @@
 """One generation of an object, and how the JSON API shows it."""
 
-import base64
 import re
 import time
 from collections.abc import Callable
@@ -56,7 +55,7 @@ class StoredObject:
 
     @property
     def etag(self) -> str:
-        return base64.b64encode(b"%x.%x" % (self.generation, self.metageneration)).decode()
+        return f"{self.generation:024x}{self.metageneration:08x}"
 
     def md5(self, *, asked: bool = False) -> str | None:
         return self.data.md5(None if asked else self.md5_up_to) if self.has_md5 else None

@@ -55,6 +55,7 @@ def route(request: Request) -> None:
 
 
 def _decode(text: str) -> str:
+    text = text.replace("%2F", "/")  # Most names need no more, and unquote is slow.
     return unquote(text, errors="strict") if "%" in text else text
 
 
@@ -71,8 +72,13 @@ def _route_path(request: Request, path: str) -> None:
 
 def _route_json(request: Request, front: str, path: str) -> None:
     record, segments = request.record, path.split("/") if path else []
-    names = [_decode(segments[at]) for at in _NAME_POSITIONS if at < len(segments)]
-    shape = "/".join(["*" if at in _NAME_POSITIONS else s for at, s in enumerate(segments)])
+    names = []
+    for at in _NAME_POSITIONS:
+        if at >= len(segments):
+            break
+        names.append(_decode(segments[at]))
+        segments[at] = "*"
+    shape = "/".join(segments)
     record.bucket, record.name = [*names, "", ""][:2]
     if front == "/upload":
         if shape == "*/o":

@@ -11,7 +11,7 @@ from ._data import Data
 from ._errors import GcsError
 from ._exchange import Exchanges
 from ._faults import Fault, Injection
-from ._http import Listener
+from ._listener import Listener
 from ._messages import RequestRecord
 from ._network import Link, NetworkModel
 from ._quirks import Quirks
@@ -49,7 +49,7 @@ class FakeGcsServer:
         self._store = Store(self.url, now)
         self._service = Service(self._store, quirks or Quirks())
         self._exchanges = Exchanges(self._service, self._link)
-        self._listener.start(self._exchanges.serve)
+        self._listener.start(self._exchanges)
 
     def __enter__(self) -> "FakeGcsServer":
         return self
@@ -136,7 +136,9 @@ class FakeGcsServer:
         if not all(isinstance(piece, bytes | bytearray | memoryview) for piece in pieces):
             raise TypeError(f"data must be bytes or a list of bytes, not {type(data).__name__}")
         contents = Data(map(bytes, pieces))
-        contents.crc()  # Now, so that the first reader is not slower than the rest.
+        # Now, so that the first reader is not slower than the rest.
+        contents.crc32c()
+        contents.md5(self.quirks.md5_up_to)
         resource = {
             "contentType": content_type or "application/octet-stream",
             "contentEncoding": content_encoding,
@@ -173,6 +175,10 @@ class FakeGcsServer:
         """The sorted folders of a hierarchical bucket, each ending in a slash."""
         with self._service.lock:
             return sorted(self._store.buckets[bucket].folders)
+
+    def reserve_memory(self, size: int) -> None:
+        """Touch memory for `size` bytes of uploads now, so that a timed upload need not."""
+        self._listener.pool.reserve(size)
 
     def inject(
         self,

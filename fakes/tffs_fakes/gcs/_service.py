@@ -27,7 +27,8 @@ class Upload:
     parts: dict[int, Data] = field(default_factory=dict, repr=False)
     size: int = 0
     # Once a resumable upload has ended, every request to it gets this again.
-    outcome: StoredObject | GcsError | None = field(default=None, repr=False)
+    # It holds no data, which must be freed when the object is.
+    outcome: Reply | GcsError | None = field(default=None, repr=False)
 
 
 @dataclass(eq=False)
@@ -168,6 +169,8 @@ def check_not_retained(bucket: Bucket, stored: StoredObject) -> None:
 
 def check_preconditions(request: Request, stored: StoredObject | None, role: str = "") -> None:
     """Judge the preconditions on the object itself or, with role "Source", on a copy's source."""
+    if not request.xml and "Match" not in "".join(request.query):
+        return
     generation, metageneration = (stored.generation, stored.metageneration) if stored else (0, None)
     for subject, actual in (("Generation", generation), ("Metageneration", metageneration)):
         if request.xml:

@@ -8,7 +8,7 @@ from ._errors import GcsError
 from ._messages import Json, Reply, Request, parse_json
 from ._mime import split_parts
 from ._objects import object_reply
-from ._resources import StoredObject, attributes_from
+from ._resources import attributes_from
 from ._service import Service, Upload, check_hashes
 
 _QUANTUM = 256 << 10
@@ -67,10 +67,10 @@ def put_chunk(service: Service, request: Request) -> Reply:
         if total != upload.size:
             return Reply(308, {"Range": f"bytes=0-{upload.size - 1}"} if upload.size else {})
         _finish(service, request, upload)
-    if isinstance(upload.outcome, StoredObject):
-        return object_reply(request if "fields" in request.query else upload.start, upload.outcome)
+    if isinstance(upload.outcome, GcsError):
+        raise upload.outcome.fresh()
     assert upload.outcome is not None
-    raise upload.outcome.with_traceback(None)
+    return upload.outcome
 
 
 def cancel(service: Service, request: Request) -> Reply:
@@ -138,13 +138,14 @@ def _finish(service: Service, request: Request, upload: Upload) -> None:
     try:
         check_hashes(data, request, upload.start.metadata)
         bucket = service.bucket(upload.start)
-        _end(upload, service.write(upload.start, bucket, upload.name, data, upload.attributes))
+        stored = service.write(upload.start, bucket, upload.name, data, upload.attributes)
+        _end(upload, object_reply(request, stored))
     except GcsError as error:
         if error.status == 429:
             raise
-        _end(upload, error)
+        _end(upload, error.fresh())
 
 
-def _end(upload: Upload, outcome: StoredObject | GcsError) -> None:
+def _end(upload: Upload, outcome: Reply | GcsError) -> None:
     upload.outcome = outcome
     upload.parts.clear()
