@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from tffs._handles import FileStat
 from tffs._parallel import parallel_map
 from tffs._paths import as_directory, split_scheme
-from tffs._tree import list_if_there
-from tffs.errors import NotFoundError
+from tffs._tree import list_if_there, means_absent
+from tffs.errors import OpError
 
 if TYPE_CHECKING:
     from tffs._filesystem import FileSystem
@@ -110,5 +110,7 @@ def _expand(fs: FileSystem, parents: list[str], segment: Segment) -> dict[str, F
 def _stat_if_there(fs: FileSystem, path: str) -> dict[str, FileStat]:
     try:
         return {path: fs.stat(path)}
-    except (NotFoundError, NotADirectoryError):
-        return {}
+    except OpError as error:
+        if means_absent(error):
+            return {}
+        raise

@@ -29,12 +29,21 @@ def returning_errors(function: Callable[[T], R]) -> Callable[[T], R | OpError]:
     return call
 
 
+def means_absent(error: OpError) -> bool:
+    """Whether a lookup failed because nothing is there, rather than by a denial or an outage."""
+    # Nothing can be below a file, behind a link to itself, or at a name too long to store.
+    impossible = (errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
+    return isinstance(error, NotFoundError) or error.errno in impossible
+
+
 def list_if_there(fs: FileSystem, path: str) -> list[tuple[str, FileStat]]:
     """A directory's entries; none if it has vanished or is a file."""
     try:
         return list(fs.list_dir(path))
-    except (NotFoundError, NotADirectoryError):
-        return []
+    except OpError as error:
+        if means_absent(error):
+            return []
+        raise
 
 
 def list_recursive(fs: FileSystem, path: str, directories: bool) -> Iterator[tuple[str, FileStat]]:

@@ -141,7 +141,8 @@ class PosixFileSystem(FileSystem):
             if S_ISDIR(os.lstat(source).st_mode):
                 raise errno_error(errno.EISDIR, src)
         # Moving a link onto the file that it points to would destroy the file.
-        if overwrite and not os.path.islink(target) and self.canonical(src) == self.canonical(dst):
+        onto_file = os.path.isfile(target) and not os.path.islink(target)
+        if overwrite and onto_file and self.canonical(src) == self.canonical(dst):
             return
         with translated(f"{src} -> {dst}"):
             _rename(source, target, overwrite)
