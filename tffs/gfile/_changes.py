@@ -11,6 +11,7 @@ from tffs import _transfer
 from tffs._env import default_registry, path_on_same_filesystem
 from tffs._os_errors import errno_error
 from tffs._paths import AnyPath, as_directory
+from tffs._tree import means_absent
 from tffs.errors import (
     AlreadyExistsError,
     FailedPreconditionError,
@@ -20,7 +21,7 @@ from tffs.errors import (
     PermissionDeniedError,
     UnimplementedError,
 )
-from tffs.gfile._queries import exists, isdir, means_absent
+from tffs.gfile._queries import exists, isdir
 
 
 def mkdir(path: AnyPath) -> None:
@@ -83,11 +84,15 @@ def rename(src: AnyPath, dst: AnyPath, overwrite: bool = False) -> None:
         try:
             fs.rename_file(source, target, overwrite=overwrite)
         except IsADirectoryError:
-            if not fs.is_directory(source):
+            if not isdir(source):
                 raise
             if not overwrite:
                 _refuse_if_taken(target)
             fs.rename_dir(source, target)
+        except AlreadyExistsError:
+            if fs.implicit_directories or exists(target):
+                raise
+            fs.rename_file(source, target)  # To TensorFlow a dangling link is no target.
 
 
 @contextmanager

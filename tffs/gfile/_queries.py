@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-import errno
 import os
 import posixpath
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple, TypeAlias
+from typing import AnyStr, NamedTuple, TypeAlias
 
 from tffs._env import default_registry
 from tffs._filesystem import FileSystem
 from tffs._handles import FileStat
 from tffs._paths import AnyPath, as_directory, child_path, split_scheme
+from tffs._tree import means_absent
 from tffs.errors import NotFoundError, OpError, UnimplementedError
 
 _LOCAL_SCHEMES = ("", "file")
 _GCS_SCHEMES = ("gs", "gcs", "tfgs")
-# Nothing can be below a file, behind a link to itself, or at a name too long to store.
-_ERRNOS_OF_ABSENCE = (errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
+_WILDCARDS = frozenset("*?[\\")
 
 _WalkStep: TypeAlias = "tuple[str, list[str], list[str]]"
 
@@ -28,11 +27,6 @@ class FileStatistics(NamedTuple):
     length: int
     mtime_nsec: int
     is_directory: bool
-
-
-def means_absent(error: OpError) -> bool:
-    """Whether a lookup failed because nothing is there, rather than by a denial or an outage."""
-    return isinstance(error, NotFoundError) or error.errno in _ERRNOS_OF_ABSENCE
 
 
 def exists(path: AnyPath) -> bool:
@@ -140,13 +134,16 @@ def glob(pattern: AnyPath | Iterable[AnyPath]) -> list[str]:
     paths: list[str] = []
     for each in patterns:
         fs, text = default_registry().resolve(each)
-        paths += sorted(fs.glob(text))
+        if _WILDCARDS.isdisjoint(text):  # TensorFlow hands a plain path back as it was written.
+            paths += [text] if exists(text) else []
+        else:
+            paths += sorted(fs.glob(text))
     return paths
 
 
-def join(path: AnyPath, *paths: AnyPath) -> str:
+def join(path: AnyStr | os.PathLike[AnyStr], *paths: AnyStr | os.PathLike[AnyStr]) -> AnyStr:
     """Join the parts of a path or URL."""
-    return posixpath.join(os.fsdecode(path), *map(os.fsdecode, paths))
+    return posixpath.join(path, *paths)
 
 
 def get_registered_schemes() -> list[str]:
