@@ -6,14 +6,7 @@ from contextlib import closing
 import pytest
 from support.raw_gcs import RawGcs, connect, object_path
 
-from tffs_fakes import FakeGcsServer, Fault
-
-
-@pytest.fixture
-def server():
-    with FakeGcsServer() as server:
-        server.create_bucket("b")
-        yield server
+from tffs_fakes import Fault
 
 
 @pytest.fixture

@@ -5,16 +5,9 @@ import random
 import pytest
 from support.raw_gcs import RawGcs
 
-from tffs_fakes import FakeGcsServer, Fault, Quirks
+from tffs_fakes import Fault, Quirks
 
 NAMES = ["a", "a.txt", "a/", "a/b/c.txt", "a/b/d.bin", "a/x.txt", "a0", "b/y.txt", "é", "𝄞/z"]
-
-
-@pytest.fixture
-def server():
-    with FakeGcsServer() as server:
-        server.create_bucket("b")
-        yield server
 
 
 @pytest.fixture

@@ -10,13 +10,6 @@ from tffs_fakes import FakeGcsServer, Quirks
 
 
 @pytest.fixture
-def server():
-    with FakeGcsServer() as server:
-        server.create_bucket("b")
-        yield server
-
-
-@pytest.fixture
 def gcs(server):
     return RawGcs(server)
 

@@ -138,10 +138,7 @@ class TestGoogleCloudStorage:
 
 class TestGcsfs:
     @pytest.fixture
-    def fs(self, server, monkeypatch):
-        # Without these, gcsfs would use gRPC and look for a cloud metadata server.
-        monkeypatch.setenv("GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT", "false")
-        monkeypatch.setenv("DO_NOT_TRACK", "1")
+    def fs(self, server):
         gcsfs = pytest.importorskip("gcsfs")
         return gcsfs.GCSFileSystem(
             token="anon", endpoint_url=server.url, skip_instance_cache=True, consistency="size"

@@ -3,16 +3,9 @@
 import pytest
 from support.raw_gcs import BUCKET, RawGcs
 
-from tffs_fakes import FakeGcsServer, Fault, Quirks
+from tffs_fakes import Fault, Quirks
 
 FOLDERS = f"{BUCKET}/folders"
-
-
-@pytest.fixture
-def server():
-    with FakeGcsServer() as server:
-        server.create_bucket("b")
-        yield server
 
 
 @pytest.fixture

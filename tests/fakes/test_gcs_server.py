@@ -19,13 +19,6 @@ from tffs_fakes import FakeGcsProcess, FakeGcsServer, Fault, NetworkModel
 
 
 @pytest.fixture
-def server():
-    with FakeGcsServer() as server:
-        server.create_bucket("b")
-        yield server
-
-
-@pytest.fixture
 def gcs(server):
     return RawGcs(server)
 
@@ -146,6 +139,41 @@ def test_process_dies_with_its_parent():
         # The server inherited this pipe, so it ends only when the server does.
         assert select.select([parent.stderr], [], [], 20)[0]
         assert parent.stderr.read() == b""
+
+
+FORKING = """
+import http.client, os
+from tffs_fakes import FakeGcsServer, Fault
+
+with FakeGcsServer() as server:
+    server.put("b", "k", b"data")
+    connection = http.client.HTTPConnection(server.url.removeprefix("http://"), timeout=10)
+
+    def read():
+        connection.request("GET", "/b/k")
+        return connection.getresponse().read()
+
+    read()
+    wait, go = os.pipe()
+    if not os.fork():
+        os.close(go)
+        os.read(wait, 1)
+        server.close()
+        os._exit(0)
+    server.inject(Fault.reset())
+    try:
+        read()
+    except ConnectionResetError:
+        print("reset")
+    os.close(go)
+    os.wait()
+    print(read())
+"""
+
+
+def test_a_forked_child_neither_holds_sockets_open_nor_closes_the_server():
+    result = subprocess.run([sys.executable, "-c", FORKING], capture_output=True, timeout=30)
+    assert result.stdout.split() == [b"reset", b"b'data'"], result.stderr
 
 
 def test_tls(tmp_path):

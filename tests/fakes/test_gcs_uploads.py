@@ -6,17 +6,10 @@ import re
 import pytest
 from support.raw_gcs import RawGcs, crc32c
 
-from tffs_fakes import FakeGcsServer, Fault, Quirks
+from tffs_fakes import Fault, Quirks
 
 Q = 256 << 10
 PART = random.Random(1).randbytes(5 << 20)
-
-
-@pytest.fixture
-def server():
-    with FakeGcsServer() as server:
-        server.create_bucket("b")
-        yield server
 
 
 @pytest.fixture
