@@ -9,9 +9,9 @@ import sys
 import threading
 from collections.abc import Callable, Mapping
 from types import ModuleType
-from typing import TYPE_CHECKING
 
 from tffs._clock import Clock
+from tffs._entry_points import InstalledPlugin, all_installed, find_installed
 from tffs._filesystem import FileSystem
 from tffs._fork import ForkAware
 from tffs._paths import SCHEME, AnyPath, as_text, split_scheme
@@ -24,19 +24,9 @@ from tffs.errors import (
     UnimplementedError,
 )
 
-if TYPE_CHECKING:
-    from importlib.metadata import EntryPoint
-
 _FALLBACK = "_fallback"
 _ALIASES = {"": "file", "gcs": "gs", "tfgs": "gs"}
 _FIRST_PART_ENDS_IN_COLON = re.compile(r"([^/]*):/(/?)")
-
-
-@functools.cache
-def _installed() -> dict[str, EntryPoint]:
-    from importlib.metadata import entry_points
-
-    return {point.name: point for point in entry_points(group="tffs.filesystems")}
 
 
 class Registry(ForkAware):
@@ -70,8 +60,8 @@ class Registry(ForkAware):
         if found is not None:
             return found
         with self._lock:
-            if scheme in _installed() and scheme not in self._plugins:
-                self._plugins[scheme] = self._make(scheme, _load_installed(scheme))
+            if scheme not in self._plugins and (point := find_installed(scheme)) is not None:
+                self._plugins[scheme] = self._make(scheme, _load_installed(point))
             if scheme in self._plugins:
                 return self._plugins[scheme]
             if scheme not in self._fallbacks:
@@ -80,7 +70,7 @@ class Registry(ForkAware):
 
     def schemes(self) -> list[str]:
         """The schemes that have a plugin of their own."""
-        return sorted({"", *_installed(), *self._plugins.copy()} - {_FALLBACK})
+        return sorted({"", *all_installed(), *self._plugins.copy()} - {_FALLBACK})
 
     def loaded(self) -> list[FileSystem]:
         everything = [*self._plugins.copy().values(), *self._fallbacks.copy().values()]
@@ -129,12 +119,12 @@ class Registry(ForkAware):
         )
 
     def _through_fsspec(self, scheme: str, target: object) -> FileSystem:
-        if _FALLBACK not in _installed():
+        if (point := find_installed(_FALLBACK)) is None:
             raise UnimplementedError(
                 f"no filesystem serves scheme {scheme!r}, because the plugins of tffs were not "
                 "found; install tffs-storage with pip, which records them"
             )
-        return self._make(scheme, functools.partial(_load_installed(_FALLBACK), target))
+        return self._make(scheme, functools.partial(_load_installed(point), target))
 
     def _make(self, scheme: str, factory: Callable[..., object]) -> FileSystem:
         try:
@@ -159,8 +149,7 @@ class Registry(ForkAware):
             )
 
 
-def _load_installed(name: str) -> Callable[..., object]:
-    point = _installed()[name]
+def _load_installed(point: InstalledPlugin) -> Callable[..., object]:
     try:
         factory: Callable[..., object] = point.load()
     except Exception as error:  # Importing runs the plugin's code, which may raise anything.
