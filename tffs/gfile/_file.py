@@ -213,6 +213,13 @@ class GFile:
         else:
             self._publish()
 
+    def abort(self) -> None:
+        """Close the file and publish nothing more."""
+        self._close_input()
+        self._closed, self._close_waits = True, False
+        if self._output is not None:
+            self._output.abort()
+
     def _close_input(self) -> None:
         source, self._input = self._input, None
         if source is not None:
