@@ -1,0 +1,282 @@
+"""One fsspec filesystem, held to tffs's contract.
+
+Only `info` and `ls` are asked what exists: `exists`, `isfile` and `isdir` hide errors. Only
+calls on single files change anything: `rm`, `copy` and the default `mv` expand wildcards.
+"""
+
+from __future__ import annotations
+
+import errno
+import glob
+import io
+import shutil
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, nullcontext, suppress
+from datetime import datetime
+from functools import partial
+from typing import IO, Any
+
+from fsspec import AbstractFileSystem
+from fsspec.archive import AbstractArchiveFileSystem
+from fsspec.implementations.dirfs import DirFileSystem
+from fsspec.implementations.memory import MemoryFileSystem
+from fsspec.spec import AbstractBufferedFile
+
+from tffs import FileStat, Reader, WriteMode, Writer
+from tffs._fork import ForkAware
+from tffs._handles import DIRECTORY, BytesReader
+from tffs._os_errors import errno_error
+from tffs._paths import parent_path, split_scheme
+from tffs._transfer import read_chunks
+from tffs.errors import NotFoundError, PermissionDeniedError, UnimplementedError
+from tffs_fsspec._errors import translated
+from tffs_fsspec._files import SPOOL_BYTES, FileReader, SpoolWriter, new_spool
+
+# These have real directories and a true append. Others may take "ab" for "wb", as gcsfs does.
+_DISK_PROTOCOLS = {"file", "sftp", "smb", "hdfs"}
+_TIME_FIELDS = ("mtime", "LastModified", "last_modified", "created")
+_VERSION_FIELDS = ("generation", "ETag", "etag")
+
+
+def protocols(fs: Any) -> tuple[str, ...]:
+    return (fs.protocol,) if isinstance(fs.protocol, str) else tuple(fs.protocol)
+
+
+class Store(ForkAware):
+    """Its methods are those of `tffs.FileSystem`, and take whole paths too."""
+
+    def __init__(self, fs: Any) -> None:
+        self.fs = fs
+        inner = fs.fs if isinstance(fs, DirFileSystem) else fs
+        self._is_remote = bool(inner.async_impl)
+        self._is_disk = not _DISK_PROTOCOLS.isdisjoint(protocols(inner))
+        self._is_archive = isinstance(inner, AbstractArchiveFileSystem)
+        self._is_read_only = self._is_archive and getattr(inner, "mode", "r") == "r"
+        self._after_fork()
+        self._watch_forks()
+
+    def _after_fork(self) -> None:
+        self._lock = threading.RLock()
+
+    @contextmanager
+    def calling(self, path: str) -> Iterator[None]:
+        """Surrounds each use of `fs`. A blocking one may have a single connection or position."""
+        with nullcontext() if self._is_remote else self._lock, translated(path):
+            yield
+
+    def name(self, path: str) -> str:
+        scheme, rest = split_scheme(path)
+        if self._is_archive:
+            rest = rest.partition("::")[0]
+        url = f"{scheme}://{rest}" if scheme in protocols(self.fs) else rest
+        name = str(self.fs._strip_protocol(url))
+        # memory:// leaves the root off a name with "::" in it, which no listing then shows.
+        root = self.fs.root_marker
+        return name if not name or name.startswith(root) else root + name
+
+    def stat(self, path: str) -> FileStat:
+        try:
+            return self._stat(path)
+        except NotFoundError:
+            if not self._is_remote and self._is_below_a_file(path):
+                raise errno_error(errno.ENOTDIR, path) from None
+            raise
+
+    def _stat(self, path: str) -> FileStat:
+        name = self.name(path)
+        if self._is_archive and not name:
+            return DIRECTORY
+        with self.calling(path):
+            # Listing caches hide what other clients did.
+            self.fs.invalidate_cache(name)
+            self.fs.invalidate_cache(self.fs._parent(name))
+            return file_stat(self.fs.info(name))
+
+    def _is_below_a_file(self, path: str) -> bool:
+        while split_scheme(path := parent_path(path))[1].strip("/"):
+            with suppress(NotFoundError):
+                return not self._stat(path).is_directory
+        return False
+
+    def find(self, path: str) -> FileStat | None:
+        try:
+            return self.stat(path)
+        except NotFoundError:
+            return None
+
+    def stat_file(self, path: str) -> FileStat:
+        stat = self.stat(path)
+        if stat.is_directory:
+            raise errno_error(errno.EISDIR, path)
+        return stat
+
+    def list_dir(self, path: str) -> list[tuple[str, FileStat]]:
+        if not self.stat(path).is_directory:  # `ls` of a file would list the file.
+            raise errno_error(errno.ENOTDIR, path)
+        return self._entries(path)
+
+    def _entries(self, path: str) -> list[tuple[str, FileStat]]:
+        name = self.name(path)
+        entries = []
+        with self.calling(path):
+            for info in self.fs.ls(name, detail=True):
+                if info["name"].strip("/") == name.strip("/"):  # The directory's own marker.
+                    continue
+                if info.get("islink"):  # A listing describes the link, and `info` its target.
+                    with suppress(OSError):
+                        info = self.fs.info(info["name"])
+                entries.append((info["name"].rstrip("/").rpartition("/")[2], file_stat(info)))
+        return entries
+
+    def open_read(self, path: str) -> Reader:
+        stat = self.stat_file(path)
+        with self.calling(path):
+            if isinstance(self.fs, MemoryFileSystem):  # Its `open` rewinds everyone's one file.
+                return BytesReader(self.fs.cat_file(self.name(path)))
+            file = self.fs.open(self.name(path), "rb")
+            size = getattr(file, "size", None)
+            if not isinstance(size, int):
+                size = stat.length or file.seek(0, io.SEEK_END) or 0
+        return FileReader(file, size, path, self.calling)
+
+    def check_writable(self, path: str) -> None:
+        if self._is_read_only:
+            raise PermissionDeniedError(f"{path}; the archive is open for reading only")
+
+    def check_target(self, path: str, overwrite: bool) -> FileStat | None:
+        """Raise unless a file may be put at `path`. Gives the one that is there."""
+        self.check_writable(path)
+        old = self.find(path)
+        if old is not None and not overwrite:
+            raise errno_error(errno.EEXIST, path)
+        if old is not None and old.is_directory:
+            raise errno_error(errno.EISDIR, path)
+        if old is None and self._is_disk and not getattr(self.fs, "auto_mkdir", False):
+            self._check_parent(path)
+        return old
+
+    def _check_parent(self, path: str) -> None:
+        if self.find(parent_path(path)) is None:
+            raise errno_error(errno.ENOENT, path)
+
+    def open_write(self, path: str, mode: WriteMode) -> Writer:
+        old = self.check_target(path, overwrite=mode != "create")
+        initial_size = old.length if old is not None and mode == "append" else 0
+        return SpoolWriter(partial(self._publish, path), path, mode, initial_size)
+
+    def _publish(self, path: str, spool: IO[bytes], mode: WriteMode) -> None:
+        if mode == "overwrite":
+            self._upload(path, spool, "wb")
+            return
+        with self._lock:  # So that no other thread writes between the look and the upload.
+            old = self.check_target(path, overwrite=mode == "append")
+            if mode == "create":
+                self._upload(path, spool, "xb")
+            elif old is None or spool.tell():
+                self._append(path, spool, old)
+
+    def _append(self, path: str, spool: IO[bytes], old: FileStat | None) -> None:
+        if self._is_disk or old is None:
+            self._upload(path, spool, "ab" if self._is_disk else "wb")
+            return
+        with translated(path), new_spool() as whole:
+            with closing(self.open_read(path)) as reader:
+                for chunk in read_chunks(reader):
+                    whole.write(chunk)
+            spool.seek(0)
+            shutil.copyfileobj(spool, whole)
+            self._upload(path, whole, "wb")
+
+    def _upload(self, path: str, spool: IO[bytes], mode: str) -> None:
+        name, size = self.name(path), spool.tell()
+        with self.calling(path):
+            spool.seek(0)
+            if self._is_remote and mode == "wb" and size <= SPOOL_BYTES:  # One request.
+                self.fs.pipe_file(name, spool.read())
+                return
+            file = self._open_to_write(name, mode)
+            try:
+                shutil.copyfileobj(spool, file, 1 << 20)
+            except BaseException:
+                _abandon(file)
+                raise
+            file.close()
+
+    def _open_to_write(self, name: str, mode: str) -> Any:
+        if mode == "xb":
+            with suppress(NotImplementedError, ValueError):  # Then the look before has to do.
+                return self.fs.open(name, "xb")
+            mode = "wb"
+        return self.fs.open(name, mode)
+
+    def create_dir(self, path: str) -> None:
+        with self._lock:
+            self.check_target(path, overwrite=False)
+            with self.calling(path):
+                self.fs.mkdir(self.name(path))
+
+    def make_dirs(self, path: str) -> None:
+        old = self.find(path)
+        if old is None:
+            self.check_writable(path)
+            with self.calling(path):
+                self.fs.makedirs(self.name(path), exist_ok=True)
+        elif not old.is_directory:
+            raise errno_error(errno.ENOTDIR, path, f"{path} is not a directory")
+
+    def delete_file(self, path: str) -> None:
+        self.check_writable(path)
+        # A disk may hold a dangling link; an object store deletes a missing name without a word.
+        stat = self.find(path) if self._is_disk else self.stat(path)
+        if stat is not None and stat.is_directory and not stat.is_link:
+            raise errno_error(errno.EISDIR, path)
+        with self.calling(path):
+            self.fs.rm_file(self.name(path))
+
+    def delete_dir(self, path: str) -> None:
+        self.check_writable(path)
+        if self.list_dir(path):
+            raise errno_error(errno.ENOTEMPTY, path)
+        with self.calling(path):
+            self.fs.rmdir(self.name(path))
+        if split_scheme(path)[1].strip("/") and self.find(path) is not None:
+            raise UnimplementedError(f"{path}; its fsspec filesystem did not remove the directory")
+
+    def copy_in_store(self, src: str, dst: str) -> bool:
+        """Have a remote store copy a file by itself. False if it cannot."""
+        if self._is_remote:
+            with suppress(UnimplementedError), self.calling(f"{src} -> {dst}"):
+                self.fs.cp_file(self.name(src), self.name(dst))
+                return True
+        return False
+
+    def move_in_store(self, src: str, dst: str) -> bool:
+        """Use the filesystem's own move. False if it has none, or might see wildcards."""
+        source, target = self.name(src), self.name(dst)
+        has_own_move = type(self.fs).mv is not AbstractFileSystem.mv
+        if not (self._is_disk or (has_own_move and not glob.has_magic(source + target))):
+            return False
+        with self.calling(f"{src} -> {dst}"):
+            self.fs.mv(source, target)
+        return True
+
+
+def _abandon(file: Any) -> None:
+    if not isinstance(file, AbstractBufferedFile):
+        file.close()
+        return
+    try:
+        file.discard()
+    finally:
+        file.closed = True  # Or the garbage collector would publish it.
+
+
+def file_stat(info: Mapping[str, Any]) -> FileStat:
+    is_directory = info["type"] == "directory"
+    when = next((info[field] for field in _TIME_FIELDS if info.get(field)), 0)
+    seconds = when.timestamp() if isinstance(when, datetime) else when
+    mtime_nsec = round(seconds * 1e6) * 1000 if isinstance(seconds, int | float) else 0
+    version = next((str(info[field]) for field in _VERSION_FIELDS if info.get(field)), None)
+    length = 0 if is_directory else info.get("size") or 0
+    return FileStat(length, mtime_nsec, is_directory, version, bool(info.get("islink")))

@@ -1,0 +1,173 @@
+"""http:// through Env and gfile, against a loopback server."""
+
+import functools
+import random
+import re
+import socket
+import threading
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from fsspec.implementations.http import HTTPFileSystem
+
+from tffs import Code, errors, gfile
+
+BIG = random.Random(0).randbytes(300_000)
+
+
+class Handler(SimpleHTTPRequestHandler):
+    """Python's own file server, which ignores ranges, plus a few special paths."""
+
+    def log_message(self, *args):
+        pass
+
+    def reply(self, status, body=b"", **headers):
+        self.send_response(status)
+        for name, value in headers.items():
+            self.send_header(name.replace("_", "-"), str(value))
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(body)
+
+    def send_head(self):
+        status = self.server.status or re.match(r"/status/(\d+)|", self.path)[1]
+        wanted = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
+        if status:
+            return self.reply(int(status), Content_Length=0)
+        if self.path.startswith("/hangup"):
+            return None
+        if self.path == "/unsized":
+            return self.reply(200, BIG)
+        if self.path == "/cut":
+            return self.reply(200, BIG[:10], Content_Length=len(BIG))
+        if self.path == "/ranged":
+            body = BIG[int(wanted[1]) : int(wanted[2]) + 1] if wanted else BIG
+            self.server.sent += len(body) * (self.command == "GET")
+            return self.reply(206 if wanted else 200, body, Content_Length=len(body))
+        return super().send_head()
+
+
+@pytest.fixture
+def web(tmp_path):
+    (tmp_path / "d/sub").mkdir(parents=True)
+    for name, data in {"big": BIG, "empty": b"", "d/a b.txt": b"abc", "d/sub/f": b"f"}.items():
+        (tmp_path / name).write_bytes(data)
+    handler = functools.partial(Handler, directory=tmp_path)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        server.url, server.status, server.sent = f"http://127.0.0.1:{server.server_port}", 0, 0
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def small_blocks(env):
+    env.register_file_system("http", HTTPFileSystem(block_size=1000)).raise_if_error()
+
+
+def looks(env, url):
+    return {
+        env.path_exists(url).code,
+        env.stat(url).status.code,
+        env.is_directory(url).code,
+        env.read_file(url).status.code,
+        env.get_children(url).status.code,
+        env.new_random_access_file(url).status.code,
+    }
+
+
+@pytest.mark.parametrize("name", ["big", "ranged", "unsized"])
+@pytest.mark.usefixtures("small_blocks")
+def test_reads_in_any_order_from_any_kind_of_server(env, web, name):
+    url = f"{web.url}/{name}"
+    assert env.get_file_size(url).value == len(BIG)
+    assert env.read_file(url).value == BIG
+    with env.new_random_access_file(url).value as file:
+        for offset in (0, 200_000, 7, len(BIG) - 3):
+            assert file.read(offset, 10).data == BIG[offset : offset + 10]
+
+
+@pytest.mark.usefixtures("small_blocks")
+def test_a_small_read_fetches_little(env, web):
+    with env.new_random_access_file(f"{web.url}/ranged").value as file:
+        assert file.read(100_000, 10).data == BIG[100_000:100_010]
+    assert web.sent < 2000
+
+
+def test_index_pages_are_directories(env, web):
+    for url in (f"{web.url}/d", f"{web.url}/d/"):
+        assert env.get_children(url).value == ["a%20b.txt", "sub"]
+        assert env.read_file(url).status.code == Code.FAILED_PRECONDITION
+    assert env.get_children(web.url).value == ["big", "d", "empty"]
+    assert env.get_children(f"{web.url}/big").status.code == Code.FAILED_PRECONDITION
+    (match,) = env.get_matching_paths(f"{web.url}/*/*.txt").value
+    assert env.read_file(match).value == b"abc"
+    assert env.stat(match).value.mtime_nsec > 0
+    assert env.read_file(f"{web.url}/empty").value == b""
+
+
+def test_gfile(env, web, tmp_path):
+    assert gfile.GFile(f"{web.url}/d/a b.txt").read() == "abc"
+    gfile.copy(f"{web.url}/big", tmp_path / "copy")
+    assert (tmp_path / "copy").read_bytes() == BIG
+    assert not gfile.exists(f"{web.url}/missing")
+    with pytest.raises(errors.PermissionDeniedError):
+        gfile.exists(f"{web.url}/status/403")
+
+
+@pytest.mark.parametrize(
+    ("path", "code"),
+    [
+        ("status/404", Code.NOT_FOUND),
+        ("status/410", Code.NOT_FOUND),
+        ("status/400", Code.INVALID_ARGUMENT),
+        ("status/401", Code.PERMISSION_DENIED),
+        ("status/403", Code.PERMISSION_DENIED),
+        ("status/418", Code.UNKNOWN),
+        ("status/429", Code.UNAVAILABLE),
+        ("status/503", Code.UNAVAILABLE),
+        ("hangup", Code.UNAVAILABLE),
+    ],
+)
+def test_only_not_found_is_absent(env, web, path, code):
+    assert looks(env, f"{web.url}/{path}") == {code}
+    matched = env.get_matching_paths(f"{web.url}/{path}/*")
+    assert matched.status.code == (Code.OK if code == Code.NOT_FOUND else code)
+
+
+def test_a_refused_connection_is_unavailable(env):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        assert looks(env, f"http://127.0.0.1:{deaf.getsockname()[1]}/f") == {Code.UNAVAILABLE}
+
+
+def test_a_url_without_a_host_is_invalid(env):
+    assert looks(env, "http:///f") == {Code.INVALID_ARGUMENT}
+
+
+def test_a_body_cut_short_is_an_error(env, web):
+    assert env.read_file(f"{web.url}/cut").status.code == Code.UNAVAILABLE
+
+
+def test_an_outage_after_the_open(env, web):
+    with env.new_random_access_file(f"{web.url}/ranged").value as file:
+        web.status = 503
+        assert file.read(0, 10).status.code == Code.UNAVAILABLE
+        web.status = 0
+        assert file.read(0, 10).data == BIG[:10]
+
+
+def test_changes_are_unimplemented(env, web):
+    url = f"{web.url}/big"
+    for status in (
+        env.write_file(url, b"x"),
+        env.new_appendable_file(url).status,
+        env.create_dir(url + "2"),
+        env.recursively_create_dir(url + "2"),
+        env.delete_file(url),
+        env.delete_dir(f"{web.url}/d"),
+        env.delete_recursively(f"{web.url}/d").status,
+        env.rename_file(url, url + "2"),
+        env.copy_file(url, url + "2"),
+    ):
+        assert status.code == Code.UNIMPLEMENTED
