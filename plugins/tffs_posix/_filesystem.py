@@ -29,6 +29,11 @@ class PosixFileSystem(FileSystem):
                 f"{path}; a local URL has three slashes (file:///dir/name), "
                 "and a relative path takes no scheme"
             )
+        if not path.isascii():
+            try:
+                os.fsencode(path)
+            except UnicodeEncodeError as error:
+                raise InvalidArgumentError(f"{path!r}; {error.reason} in a file's name") from None
         return self.translate_name(path)
 
     def canonical(self, path: str) -> str:
@@ -54,7 +59,20 @@ class PosixFileSystem(FileSystem):
             os.mkdir(self._name(path))
 
     def make_dirs(self, path: str) -> None:
-        super().make_dirs(self._name(path))
+        missing = [self._name(path)]
+        while (parent := os.path.dirname(missing[-1])) and not os.path.lexists(parent):
+            missing.append(parent)
+        with translated(path):
+            for name in reversed(missing):
+                try:
+                    os.mkdir(name)
+                except OSError as error:
+                    if os.path.isdir(name):  # Also where a read-only mount says EROFS first.
+                        continue
+                    if error.errno == errno.EEXIST:
+                        cause = f"{name} is not a directory"
+                        raise errno_error(errno.ENOTDIR, path, cause) from None
+                    raise
 
     def delete_file(self, path: str) -> None:
         name = self._name(path)
