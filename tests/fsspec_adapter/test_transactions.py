@@ -1,0 +1,100 @@
+import gc
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+
+def write_three_ways(fs, tmp_path):
+    with fs.open("b/open", "w") as f:
+        f.write("new")
+    fs.pipe({"b/pipe": b"new", "b/d/pipe": b"new"})
+    (tmp_path / "put").write_bytes(b"new")
+    fs.put(tmp_path / "put", "b/put")
+
+
+def test_files_appear_at_the_end(any_fs, tmp_path):
+    with any_fs.transaction:
+        write_three_ways(any_fs, tmp_path)
+        assert any_fs.ls("b") == []
+    names = ["b/d/pipe", "b/open", "b/pipe", "b/put"]
+    assert any_fs.cat("b", recursive=True) == dict.fromkeys(names, b"new")
+
+
+def test_an_exception_discards_everything(any_fs, tmp_path):
+    any_fs.pipe("b/open", b"old")
+    with pytest.raises(KeyError), any_fs.transaction:
+        write_three_ways(any_fs, tmp_path)
+        raise KeyError
+    assert any_fs.cat("b", recursive=True) == {"b/open": b"old"}
+    any_fs.pipe("b/open", b"later")
+    assert any_fs.cat("b/open") == b"later"
+
+
+def test_start_and_end_by_hand(any_fs):
+    any_fs.start_transaction()
+    any_fs.write_text("b/k", "new")
+    assert not any_fs.exists("b/k")
+    any_fs.end_transaction()
+    assert any_fs.cat("b/k") == b"new"
+
+
+@pytest.mark.parametrize(
+    ("ending", "left"), [("commit", b"new"), ("discard", b"old"), ("", b"old")]
+)
+def test_without_autocommit_only_commit_publishes(any_fs, ending, left):
+    any_fs.pipe("b/k", b"old")
+    with any_fs.open("b/k", "wb", autocommit=False) as f:
+        f.write(b"new")
+    assert f.closed
+    if ending:
+        getattr(f, ending)()
+    del f
+    gc.collect()
+    assert any_fs.cat("b/k") == left
+
+
+def test_a_nested_transaction_is_part_of_the_outer(any_fs):
+    with any_fs.transaction:
+        any_fs.pipe("b/outer", b"")
+        with any_fs.transaction:
+            any_fs.pipe("b/inner", b"")
+        assert any_fs.ls("b") == []
+    assert any_fs.ls("b") == ["b/inner", "b/outer"]
+
+
+def test_a_librarys_threads_join_the_transaction(any_fs):
+    with any_fs.transaction, ThreadPoolExecutor(1) as pool:
+        pool.submit(any_fs.write_text, "b/k", "new").result()
+        assert not any_fs.exists("b/k")
+    assert any_fs.cat("b/k") == b"new"
+
+
+def test_a_file_that_another_thread_is_writing_is_not_cut_short(any_fs):
+    with ThreadPoolExecutor(1) as pool:
+        with any_fs.transaction:
+            f = pool.submit(any_fs.open, "b/log", "wb").result()
+        pool.submit(f.write, b"late").result()
+        pool.submit(f.close).result()
+    assert any_fs.cat("b/log") == b"late"
+
+
+def test_two_threads_transactions_are_separate(any_fs):
+    def failing():
+        with pytest.raises(KeyError), any_fs.transaction:
+            any_fs.pipe("b/failed", b"")
+            raise KeyError
+
+    with any_fs.transaction:
+        any_fs.pipe("b/mine", b"")
+        thread = threading.Thread(target=failing)
+        thread.start()
+        thread.join()
+    assert any_fs.ls("b") == ["b/mine"]
+
+
+def test_a_discarded_large_upload_is_not_left_open(gs, server):
+    with pytest.raises(KeyError), gs.transaction:
+        gs.pipe("b/k", bytes(40 << 20))
+        raise KeyError
+    assert (server.names("b"), server.open_uploads) == ([], [])

@@ -1,0 +1,141 @@
+"""gcsfs's options, in the GCS plugin's terms."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from tffs.errors import InvalidArgumentError
+from tffs.fsspec._options import Options, as_bool, as_number, check_choice, given, refuse
+
+# Later entries win, so gcsfs's overall `timeout` yields to the more exact names.
+_SETTING_OF = {
+    "timeout": "request_timeout",
+    "requests_timeout": "request_timeout",
+    "token": "credentials",
+    "endpoint_url": "endpoint",
+    **{
+        name: name
+        for name in (
+            "access",
+            "ca_bundle",
+            "connect_timeout",
+            "credentials",
+            "endpoint",
+            "idle_timeout",
+            "max_retries",
+            "project",
+            "proxy",
+            "request_timeout",
+            "requester_pays",
+            "revalidate_after",
+            "stat_cache_max_age",
+        )
+    },
+}
+# Other clients' ways to say who calls, or who pays. Ignoring one would act as someone else.
+_FOREIGN_IDENTITY = (
+    "access_token",
+    "client_kwargs",
+    "impersonate_service_account",
+    "key",
+    "quota_project_id",
+    "secret",
+    "service_account",
+    "service_account_key",
+    "service_account_path",
+    "user_project",
+)
+_HARMLESS_SESSION_OPTIONS = {"read_bufsize", "trust_env"}
+_DEFAULT_STAT_AGE = 5
+_FIXED_KEYS = {
+    "cache_control": "cacheControl",
+    "content_disposition": "contentDisposition",
+    "content_encoding": "contentEncoding",
+    "content_language": "contentLanguage",
+    "custom_time": "customTime",
+}
+_VERSIONED = re.compile(r"([^/]+/.+)(?:#|\?generation=)([0-9]+)#?", re.DOTALL)
+
+
+def plugin_settings(options: Options) -> dict[str, Any]:
+    """The settings that the constructor's options ask for. The plugin checks their values."""
+    refuse(options, _FOREIGN_IDENTITY, "use token, endpoint_url or requester_pays")
+    check_consistency(options)
+    settings = _session_settings(options.get("session_kwargs") or {})
+    if project := os.environ.get("GCSFS_DEFAULT_PROJECT"):
+        settings["project"] = project
+    if (age := _metadata_age(options)) < _DEFAULT_STAT_AGE:
+        settings["stat_cache_max_age"] = max(0, age)
+    for option, setting in _SETTING_OF.items():
+        if (value := options.get(option)) is not None:
+            settings[setting] = value
+    if (
+        as_bool("anon", options.get("anon"))
+        and settings.setdefault("credentials", "anon") != "anon"
+    ):
+        raise InvalidArgumentError("the options 'anon' and 'token' contradict each other")
+    if hasattr(timeouts := settings.get("request_timeout"), "sock_read"):
+        del settings["request_timeout"]
+        settings = _aiohttp_timeouts(timeouts) | settings
+    return settings
+
+
+def check_consistency(options: Options) -> None:
+    """Every level gets the same check, CRC32C, so the option only has to be a known one."""
+    level = options.get("consistency") or "none"
+    check_choice("consistency", level, ("none", "size", "md5", "crc32c"))
+
+
+def _metadata_age(options: Options) -> float:
+    if not as_bool("use_listings_cache", options.get("use_listings_cache", True)):
+        return 0
+    limits = given(options, ("cache_timeout", "listings_expiry_time"))
+    return min((as_number(*limit) for limit in limits.items()), default=_DEFAULT_STAT_AGE)
+
+
+def _session_settings(session: object) -> dict[str, Any]:
+    if not isinstance(session, Mapping):
+        raise InvalidArgumentError(f"session_kwargs must be a dict, not {type(session).__name__}")
+    known = {"proxy": "proxy", "timeout": "request_timeout"}
+    for name in sorted(session.keys() - known.keys() - _HARMLESS_SESSION_OPTIONS):
+        raise InvalidArgumentError(
+            f"tffs cannot honour session_kwargs[{name!r}], as it does not use aiohttp; "
+            "it has the options proxy, ca_bundle and requests_timeout"
+        )
+    return {known[name]: value for name, value in given(session, known).items()}
+
+
+def _aiohttp_timeouts(timeouts: Any) -> dict[str, Any]:
+    limits = {
+        "request_timeout": timeouts.total,
+        "connect_timeout": timeouts.sock_connect or timeouts.connect,
+        "idle_timeout": timeouts.sock_read,
+    }
+    return {name: seconds for name, seconds in limits.items() if seconds}
+
+
+def object_fields(options: Options) -> dict[str, Any]:
+    """The fields of a GCS object that a write's options set."""
+    names = {"content_type": "contentType", "kms_key_name": "kmsKeyName", "metadata": "metadata"}
+    fields = {names[name]: value for name, value in given(options, names).items()}
+    for key, value in (options.get("fixed_key_metadata") or {}).items():
+        check_choice("a key of fixed_key_metadata", key, _FIXED_KEYS)
+        fields[_FIXED_KEYS[key]] = value
+    return fields
+
+
+def split_generation(name: str) -> tuple[str, str | None]:
+    """`b/k#1` and `b/k?generation=1` give `("b/k", "1")`."""
+    match = _VERSIONED.fullmatch(name)
+    return (match[1], match[2]) if match else (name, None)
+
+
+def as_generation(option: str, value: object) -> int | None:
+    if value is None:
+        return None
+    if not re.fullmatch(r"[0-9]{1,19}", str(value)):
+        raise InvalidArgumentError(f"{option} must be a whole number, 0 or more, not {value!r}")
+    return int(str(value))

@@ -1,0 +1,81 @@
+"""Transactions: writes that are published together at the end, or not at all."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+import threading
+from types import TracebackType
+from typing import TYPE_CHECKING
+
+import fsspec.transaction
+
+from tffs._handles import WriteMode, Writer
+from tffs._output import is_failure
+from tffs._transfer import pour
+from tffs.fsspec._names import Place
+
+if TYPE_CHECKING:
+    from tffs.fsspec._contents import Contents
+
+_SPOOL_BYTES = 8 << 20
+
+
+class Transaction(fsspec.transaction.Transaction):  # type: ignore[misc]
+    """One thread's transaction. A nested one is part of it.
+
+    Threads share a filesystem instance, and fsspec's own class would forget the files of one
+    transaction when another starts.
+    """
+
+    def __init__(self, fs: Contents, running: dict[int, Transaction]) -> None:
+        super().__init__(fs)
+        self.process = os.getpid()
+        self._running = running
+        self._thread = threading.get_ident()
+        self._depth = 0
+
+    def start(self) -> None:
+        self._depth += 1
+        self._running[self._thread] = self
+        self.fs._intrans = True
+
+    def complete(self, commit: bool = True) -> None:
+        self._running.pop(self._thread, None)
+        if self.fs is not None:
+            super().complete(commit)
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self._depth -= 1
+        if not self._depth:
+            self.complete(commit=not is_failure(error))
+
+
+class SpooledWriter(Writer):
+    """Keeps a deferred file from a plugin whose writers may show their bytes at once."""
+
+    def __init__(self, place: Place, mode: WriteMode) -> None:
+        self._place = place
+        self._mode = mode
+        self._spool = tempfile.SpooledTemporaryFile(_SPOOL_BYTES)  # noqa: SIM115
+
+    def write(self, data: bytes) -> None:
+        self._spool.write(data)
+
+    def flush(self) -> None:
+        """Nothing is published before the commit."""
+
+    def close(self) -> None:
+        with self._spool:
+            self._spool.seek(0)
+            self._place.make_parents()
+            writer = self._place.plugin.open_write(self._place.url, self._mode)
+            pour(iter(lambda: self._spool.read(_SPOOL_BYTES), b""), writer)
+
+    def abort(self) -> None:
+        self._spool.close()

@@ -1,0 +1,199 @@
+"""Files open for writing, which publish at `close`, or at `commit` in a transaction."""
+
+from __future__ import annotations
+
+import io
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import TracebackType
+from typing import TYPE_CHECKING, Any
+
+from tffs._handles import WriteMode, Writer
+from tffs._output import OutputFile, is_failure
+from tffs.errors import InvalidArgumentError
+from tffs.fsspec._names import Names, Place
+
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
+
+Codec = Callable[..., Any]
+
+
+def _log_if_denied(error: BaseException) -> None:
+    # Lightning, for one, swallows a PermissionError when it saves a checkpoint.
+    if isinstance(error, PermissionError):
+        logging.getLogger("tffs").error("a write was denied: %s", error)
+
+
+@contextmanager
+def logging_denials() -> Iterator[None]:
+    try:
+        yield
+    except PermissionError as error:
+        _log_if_denied(error)
+        raise
+
+
+class WriteFile(OutputFile):
+    """Without `autocommit`, only `commit` publishes it: dropped or left open, it is aborted."""
+
+    def __init__(
+        self,
+        fs: Names,
+        place: Place,
+        mode: WriteMode,
+        writer: Writer,
+        *,
+        autocommit: bool,
+        codec: Codec | None = None,
+    ) -> None:
+        self.fs = fs
+        self.path = place.name
+        self.full_name = place.url
+        self.blocksize: int = fs.blocksize
+        self.autocommit = autocommit
+        self._codec = codec
+        self._awaits_commit = False
+        self._opened_by = threading.get_ident()
+        super().__init__(place.plugin, place.url, mode, self._compressing(writer))
+
+    @property
+    def closed(self) -> bool:
+        return self._closed or self._awaits_commit
+
+    @property
+    def loc(self) -> int:
+        return self.tell()
+
+    def flush(self, force: bool = False) -> None:
+        """Publishes nothing, as in gcsfs."""
+
+    def sync(self) -> None:
+        """Publishes nothing."""
+
+    def close(self) -> None:
+        if self.autocommit or self._failure is not None:
+            self._finish()
+        else:
+            self._awaits_commit = True
+
+    def commit(self) -> None:
+        if self.closed or self._opened_by == threading.get_ident():
+            self._finish()
+        else:  # Another thread is still writing, and must not be cut short.
+            self.autocommit = True
+
+    def discard(self) -> None:
+        self.abort()
+
+    def _finish(self) -> None:
+        with logging_denials():
+            super().close()
+
+    def _compressing(self, writer: Writer) -> Writer:
+        return writer if self._codec is None else _CompressingWriter(writer, self._codec)
+
+    def _usable_writer(self) -> Writer:
+        if self._closed or self._awaits_commit:
+            raise InvalidArgumentError(f"{self.name}; write to closed file")
+        if self._writer is None:  # Written to again after it was saved at exit.
+            self._writer = self._compressing(super()._usable_writer())
+        return self._writer
+
+    def _fail(self, error: BaseException) -> None:
+        _log_if_denied(error)
+        super()._fail(error)
+
+    def _drop(self) -> None:
+        if self.autocommit:
+            super()._drop()
+        else:
+            self.abort()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise TypeError(f"{self.name}; a file that is open for writing cannot be pickled")
+
+    def __repr__(self) -> str:
+        return f"<File-like object {type(self.fs).__name__}, {self.path}>"
+
+
+class TextWriteFile(io.TextIOWrapper):
+    """Holds no text back, so the file under it decides alone what is published, and when."""
+
+    def __init__(self, file: WriteFile, **text_options: Any) -> None:
+        # Only on a seekable file does Python write a byte order mark once, at the start.
+        vars(file)["seekable"] = lambda: True
+        try:
+            super().__init__(file, write_through=True, **text_options)
+        except (LookupError, TypeError, ValueError):
+            file.abort()
+            raise
+        finally:
+            del vars(file)["seekable"]
+        self._file = file
+        self.commit, self.discard, self.abort = file.commit, file.discard, file.abort
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if is_failure(error):
+            self._file.__exit__(kind, error, traceback)
+        self.close()
+
+    def __del__(self) -> None:
+        """Leaves the file to close itself."""
+
+
+class _Collector(io.RawIOBase):
+    """Takes a codec's output. A codec writes when it is dropped, and that must go nowhere."""
+
+    def __init__(self) -> None:
+        self.pieces: list[bytes] = []
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: ReadableBuffer, /) -> int:
+        self.pieces.append(bytes(data))
+        return len(self.pieces[-1])
+
+    def close(self) -> None:
+        pass
+
+
+class _CompressingWriter(Writer):
+    def __init__(self, writer: Writer, codec: Codec) -> None:
+        self.atomic = writer.atomic
+        self._writer = writer
+        self._output = _Collector()
+        self._stream = codec(self._output, mode="w")
+
+    def write(self, data: bytes) -> None:
+        self._stream.write(data)
+        self._pass_on()
+
+    def flush(self) -> None:
+        """Half a compressed stream is of no use to a reader."""
+
+    def close(self) -> None:
+        try:
+            self._stream.close()
+            self._pass_on()
+        except BaseException:
+            self._writer.abort()
+            raise
+        self._writer.close()
+
+    def abort(self) -> None:
+        self._writer.abort()
+        self._stream.close()
+
+    def _pass_on(self) -> None:
+        pieces, self._output.pieces = self._output.pieces, []
+        for piece in pieces:
+            self._writer.write(piece)
