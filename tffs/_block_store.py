@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import threading
-from collections import OrderedDict
-from collections.abc import Callable, Iterable
+from collections import OrderedDict, deque
+from collections.abc import Iterable
 
 from tffs._clock import Clock
 from tffs._fork import ForkAware
+
+# Tiny files cost more in bookkeeping than in bytes, so their number has a bound too.
+_MAX_FILES = 1 << 16
 
 
 class Fetch:
@@ -83,6 +86,7 @@ class BlockStore(ForkAware):
         self._max_staleness = max_staleness
         self._clock = clock
         self._counts = dict.fromkeys(("hits", "misses", "evictions", "bytes_fetched"), 0)
+        self._released: deque[tuple[Fetch, bool]] = deque()
         self._lock = threading.Lock()
         self._clear()
         self._watch_forks()
@@ -157,6 +161,7 @@ class BlockStore(ForkAware):
         pass that many bytes. Also None if block `first` is no longer missing.
         """
         with self._lock:
+            self._settle_released()
             file = self._files.get(filename) or _File()
             for other in file.fetches:
                 if other.end > first:
@@ -178,24 +183,19 @@ class BlockStore(ForkAware):
             self._evict()
             return fetch
 
-    def release(self, fetch: Fetch, *, keep: bool = True) -> None:
-        """End a fetch. Its blocks are cached if `keep`, unless the file was removed meanwhile."""
-        with self._lock:
-            if fetch in self._fetches:
-                blocks = fetch.blocks.copy()
-                self._counts["bytes_fetched"] += sum(map(len, blocks))
-                if keep:
-                    self._store(fetch.filename, enumerate(blocks, fetch.first))
-                self._forget(fetch)
-                self._evict()
-        fetch.finish()
+    def release(self, fetch: Fetch, *, keep: bool = True, wait: bool = True) -> None:
+        """End a fetch. Its blocks are cached if `keep`, unless the file was removed meanwhile.
 
-    def release_idle(self, is_idle: Callable[[Fetch], bool]) -> None:
-        """Turn read-ahead that has arrived but that nobody comes for into ordinary blocks."""
-        with self._lock:
-            arrived = [fetch for fetch in self._fetches if fetch.ahead and fetch.done]
-        for fetch in filter(is_idle, arrived):
-            self.release(fetch)
+        Without `wait`, a busy store does that at its next claim. This is for closing a dropped
+        file, which the garbage collector may do on a thread that holds the lock.
+        """
+        self._released.append((fetch, keep))
+        if self._lock.acquire(blocking=wait):
+            try:
+                self._settle_released()
+            finally:
+                self._lock.release()
+        fetch.finish()
 
     def insert(self, filename: str, first: int, blocks: list[bytes]) -> None:
         """Cache blocks that came without a claim, as those of an open do."""
@@ -234,6 +234,17 @@ class BlockStore(ForkAware):
         with self._lock:
             counts = {**self._counts, "bytes": self._stored_bytes + self._reserved_bytes}
         return {f"cache_{name}": count for name, count in counts.items()}
+
+    def _settle_released(self) -> None:
+        while self._released:
+            fetch, keep = self._released.popleft()
+            if fetch in self._fetches:
+                blocks = fetch.blocks.copy()
+                self._counts["bytes_fetched"] += sum(map(len, blocks))
+                if keep:
+                    self._store(fetch.filename, enumerate(blocks, fetch.first))
+                self._forget(fetch)
+                self._evict()
 
     def _store(self, filename: str, blocks: Iterable[tuple[int, bytes]]) -> None:
         now = self._clock.monotonic()
@@ -282,7 +293,3 @@ class BlockStore(ForkAware):
             age = self._clock.monotonic() - next(iter(file.blocks.values()))
             if age > self._max_staleness:
                 self._remove(filename)
-
-
-# Tiny files cost more in bookkeeping than in bytes, so their number has a bound too.
-_MAX_FILES = 1 << 17

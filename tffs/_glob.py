@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import re
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
 from tffs._handles import FileStat
@@ -82,29 +84,39 @@ class Pattern:
             self.base = self.base[:-1]
         self.segments = segments
 
+    def of_right_kind(self, matches: Iterable[tuple[str, FileStat]]) -> dict[str, FileStat]:
+        """A pattern that ends in a slash matches only directories."""
+        return {p: stat for p, stat in matches if stat.is_directory or not self.directories_only}
 
-def glob_by_level(fs: FileSystem, text: str) -> dict[str, FileStat]:
-    """Expand a pattern, listing only the directories that it can match in."""
+
+Entries = list[tuple[str, FileStat]]
+
+
+def glob_by_level(
+    fs: FileSystem, text: str, list_candidates: Callable[[str, Segment], Entries] | None = None
+) -> dict[str, FileStat]:
+    """Expand a pattern, listing only the directories that it can match in.
+
+    `list_candidates` lists a directory, and may leave out names that cannot match a segment.
+    """
     pattern = Pattern(text)
-    found = {} if pattern.segments else _stat_if_there(fs, pattern.base)
-    parents = [pattern.base or "./"]
-    for segment in pattern.segments:
-        found = _expand(fs, parents, segment)
-        parents = [as_directory(path) for path, stat in found.items() if stat.is_directory]
-    return {
-        p: stat for p, stat in found.items() if stat.is_directory or not pattern.directories_only
-    }
 
-
-def _expand(fs: FileSystem, parents: list[str], segment: Segment) -> dict[str, FileStat]:
-    def matches_in(parent: str) -> dict[str, FileStat]:
+    def matches_in(segment: Segment, parent: str) -> Entries:
         if segment.is_literal:
-            return _stat_if_there(fs, parent + (segment.literals[0] or "/"))
-        entries = list_if_there(fs, parent)
-        return {parent + n: stat for n, stat in entries if n != "/" and segment.matches(n)}
+            return list(_stat_if_there(fs, parent + (segment.literals[0] or "/")).items())
+        entries = list_candidates(parent, segment) if list_candidates else list_if_there(fs, parent)
+        return [(parent + n, stat) for n, stat in entries if n != "/" and segment.matches(n)]
 
-    levels = parallel_map(matches_in, parents, fs.concurrency)
-    return {path: stat for level in levels for path, stat in level.items()}
+    found = [] if pattern.segments else list(_stat_if_there(fs, pattern.base).items())
+    parents = [pattern.base or "./"]
+    for depth, segment in enumerate(pattern.segments, 1):
+        if segment.is_literal and depth < len(pattern.segments):
+            parents = [f"{parent}{segment.literals[0]}/" for parent in parents]
+            continue
+        levels = parallel_map(functools.partial(matches_in, segment), parents, fs.concurrency)
+        found = [entry for level in levels for entry in level]
+        parents = [as_directory(path) for path, stat in found if stat.is_directory]
+    return pattern.of_right_kind(found)
 
 
 def _stat_if_there(fs: FileSystem, path: str) -> dict[str, FileStat]:

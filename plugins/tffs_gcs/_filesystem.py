@@ -1,0 +1,221 @@
+"""`GcsFileSystem`: the plugin interface on top of the GCS calls."""
+
+from __future__ import annotations
+
+import dataclasses
+import errno
+import functools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from tffs import Clock, FileStat, FileSystem, Reader, WriteMode, Writer
+from tffs._handles import DIRECTORY
+from tffs._os_errors import errno_error
+from tffs._paths import split_scheme
+from tffs._transfer import is_onto_itself, pour
+from tffs._tree import check_dir_rename
+from tffs.errors import AlreadyExistsError, NotFoundError, OpError, PermissionDeniedError
+from tffs_gcs import _delete, _directories, _glob, _move, _open, _settings, _tree
+from tffs_gcs._client import Client
+from tffs_gcs._credentials import Credentials
+from tffs_gcs._metadata import stat_object
+from tffs_gcs._names import Name, parse, parse_file
+from tffs_gcs._native import NativeCalls
+from tffs_gcs._ranges import fetch_blocking
+from tffs_gcs._shared import Shared
+
+
+class GcsFileSystem(FileSystem):
+    """Google Cloud Storage. A setting that is None comes from its variable, else its default.
+
+    Sizes are in bytes and times in seconds. See docs/settings.md for each.
+    """
+
+    concurrency = _settings.CONCURRENCY
+    implicit_directories = True
+
+    def __init__(
+        self,
+        *,
+        endpoint: str | None = None,
+        credentials: object = None,
+        access: str | None = None,
+        project: str | None = None,
+        requester_pays: bool | str | None = None,
+        proxy: str | None = None,
+        ca_bundle: str | None = None,
+        block_size: int | None = None,
+        max_bytes: int | None = None,
+        max_staleness: float | None = None,
+        revalidate_after: float | None = None,
+        stat_cache_max_age: float | None = None,
+        stat_cache_max_entries: int | None = None,
+        max_retries: int | None = None,
+        initial_retry_delay: float | None = None,
+        max_retry_delay: float | None = None,
+        connect_timeout: float | None = None,
+        idle_timeout: float | None = None,
+        metadata_timeout: float | None = None,
+        read_timeout: float | None = None,
+        write_timeout: float | None = None,
+        clock: Clock | None = None,
+    ) -> None:
+        given = locals()
+        fields = dataclasses.fields(_settings.Settings)
+        settings = _settings.from_environment({field.name: given[field.name] for field in fields})
+        super().__init__(clock=clock)
+        shared = Shared(settings, self.clock, fetch_blocking)
+        self._connect(settings, Credentials(settings.credentials, settings.access), shared)
+
+    def _connect(
+        self, settings: _settings.Settings, credentials: Credentials, shared: Shared
+    ) -> None:
+        self._client = Client(settings, self.clock, credentials, shared)
+        self._native = NativeCalls(self._client)
+
+    @property
+    def native(self) -> NativeCalls:
+        return self._native
+
+    def with_settings(self, **settings: Any) -> GcsFileSystem:
+        """For the fsspec adapter: a sibling that shares this one's caches and connections."""
+        old = self._client
+        new = _settings.changed(old.settings, settings)
+        same_identity = (new.credentials, new.access) == (
+            old.settings.credentials,
+            old.settings.access,
+        )
+        credentials = old.credentials if same_identity else Credentials(new.credentials, new.access)
+        sibling = object.__new__(type(self))
+        sibling.clock = self.clock
+        sibling._connect(new, credentials, old.shared)
+        return sibling
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return functools.partial(type(self), clock=self.clock, **vars(self._client.settings)), ()
+
+    def translate_name(self, path: str) -> str:
+        return path
+
+    def canonical(self, path: str) -> str:
+        return split_scheme(path)[1]
+
+    def _stat(self, path: str, *, time: bool = False, details: bool = False) -> FileStat:
+        name = parse(path)
+        if not name.is_directory_name:
+            stat = stat_object(self._client, name, time=time, details=details)
+            if stat is not None:
+                return stat
+        if not _directories.exists(self._client, name):
+            raise errno_error(errno.ENOENT, path)
+        return DIRECTORY
+
+    def stat(self, path: str) -> FileStat:
+        return self._stat(path, time=True)
+
+    def describe(self, path: str) -> FileStat:
+        return self._stat(path, time=True, details=True)
+
+    def is_directory(self, path: str) -> bool:
+        return self._stat(path).is_directory
+
+    def file_size(self, path: str) -> int:
+        stat = self._stat(path)
+        if stat.is_directory:
+            raise errno_error(errno.EISDIR, path)
+        return stat.length
+
+    def list_dir(self, path: str) -> list[tuple[str, FileStat]]:
+        return _directories.list_level(self._client, parse(path))
+
+    def list_recursive(
+        self, path: str, *, directories: bool = False, details: bool = False
+    ) -> Iterator[tuple[str, FileStat]]:
+        return _directories.list_tree(self._client, parse(path), directories, details)
+
+    def glob(self, pattern: str) -> Mapping[str, FileStat]:
+        return _glob.glob(self, self._client, pattern)
+
+    def open_read(self, path: str) -> Reader:
+        return self._native.open_read(path)
+
+    def read_file(self, path: str, start: int = 0, end: int | None = None) -> bytes:
+        return _open.read_file(self._client, parse_file(path), start, end)
+
+    def read_files(self, paths: Sequence[str]) -> list[bytes | OpError]:
+        return _open.read_files(self._client, paths)
+
+    def open_write(self, path: str, mode: WriteMode) -> Writer:
+        return self._native.open_write(path, mode)
+
+    def write_whole(
+        self, path: str, chunks: Iterable[bytes], *, size: int = 0, overwrite: bool = True
+    ) -> None:
+        pour(
+            chunks, self._native.open_write(path, "overwrite" if overwrite else "create", size=size)
+        )
+
+    def create_dir(self, path: str) -> None:
+        _tree.create_dir(self._client, parse(path))
+
+    def make_dirs(self, path: str) -> None:
+        # Looking first spares read-only users a denial, and markers GCS's limit on rewrites.
+        name = parse(path)
+        missing: list[Name] = []
+        while True:
+            try:
+                if not self.is_directory(name.path):
+                    raise errno_error(errno.ENOTDIR, path, f"{name.path} is not a directory")
+                break
+            except NotFoundError:
+                if not name.key:
+                    raise
+                missing.append(name)
+            except PermissionDeniedError:  # A caller may be able to create but not to look.
+                missing = missing or [name]
+                break
+            name = name.sibling(name.key.rstrip("/").rpartition("/")[0])
+        for directory in reversed(missing):
+            with suppress(AlreadyExistsError):
+                _tree.create_dir(self._client, directory)
+
+    def delete_file(self, path: str) -> None:
+        _delete.delete_file(self._client, parse_file(path))
+
+    def delete_files(self, paths: Sequence[str]) -> list[OpError | None]:
+        return _delete.delete_files(self._client, paths)
+
+    def delete_dir(self, path: str) -> None:
+        _delete.delete_dir(self._client, parse(path))
+
+    def delete_recursively(self, path: str) -> None:
+        _delete.delete_tree(self._client, parse(path))
+
+    def copy_file(self, src: str, dst: str, *, overwrite: bool = True) -> None:
+        source, target = parse_file(src), parse_file(dst)
+        if not is_onto_itself(self, src, dst, overwrite):
+            _move.copy(self._client, source, target, overwrite)
+
+    def rename_file(self, src: str, dst: str, *, overwrite: bool = True) -> None:
+        source, target = parse_file(src), parse_file(dst)
+        if not is_onto_itself(self, src, dst, overwrite):
+            _move.move(self._client, source, target, overwrite)
+
+    def rename_dir(self, src: str, dst: str) -> None:
+        if check_dir_rename(self, src, dst):
+            _tree.rename_dir(self._client, parse(src), parse(dst))
+
+    def flush_caches(self) -> None:
+        shared = self._client.shared
+        for cache in (shared.stats, shared.versions, shared.hierarchical):
+            cache.clear()
+        shared.cache.flush()
+
+    def counters(self) -> Mapping[str, int]:
+        shared = self._client.shared
+        return {**shared.counters.snapshot(), **shared.cache.counters()}
+
+    def close(self) -> None:
+        self._client.shared.transport.close()
+        self._client.shared.cache.close()

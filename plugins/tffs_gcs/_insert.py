@@ -1,0 +1,41 @@
+"""Uploads a small object in one request."""
+
+from __future__ import annotations
+
+import json
+import os
+
+import google_crc32c
+
+from tffs_gcs._client import Client
+from tffs_gcs._replies import Call, Reply
+from tffs_gcs._resources import Resource, encode_crc, holds
+from tffs_gcs._target import Target, damaged_on_the_way, is_checksum_refusal, settle
+
+
+def insert(client: Client, target: Target, data: bytes) -> Resource:
+    crc = google_crc32c.value(data)
+    resource = {**target.resource(), "crc32c": encode_crc(crc)}
+    boundary = os.urandom(16).hex()
+    head = (
+        f"--{boundary}\r\nContent-Type: application/json; charset=UTF-8\r\n\r\n"
+        f"{json.dumps(resource)}\r\n"
+        f"--{boundary}\r\nContent-Type: {resource['contentType']}\r\n\r\n"
+    )
+
+    def verify(reply: Reply) -> None:
+        if is_checksum_refusal(reply) or (reply.ok and not holds(reply.json, len(data), crc)):
+            raise damaged_on_the_way()
+
+    call = Call(
+        "POST",
+        f"/upload{target.name.bucket_url}/o",
+        target.name.path,
+        {"uploadType": "multipart", **target.query()},
+        {"Content-Type": f"multipart/related; boundary={boundary}"},
+        b"".join((head.encode(), data, f"\r\n--{boundary}--".encode())),
+        changes=target.is_visible,
+        is_upload=True,
+        verify=verify,
+    )
+    return settle(client, target, client.call(call))

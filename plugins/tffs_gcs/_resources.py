@@ -1,0 +1,80 @@
+"""GCS's object resources and checksums, in tffs's terms."""
+
+from __future__ import annotations
+
+import base64
+import re
+from collections.abc import Mapping
+from datetime import datetime, timedelta, timezone
+from typing import Any, TypeAlias
+
+from tffs import FileStat
+
+Resource: TypeAlias = "dict[str, Any]"
+
+# Custom metadata that proves, after a lost reply, whose write took effect.
+WRITES_KEY = "tffs-writes"
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
+_MICROSECOND = timedelta(microseconds=1)
+_CRC_IN_HEADER = re.compile(r"crc32c=([A-Za-z0-9+/]{6}==)")
+
+
+def encode_crc(crc: int) -> str:
+    return base64.b64encode(crc.to_bytes(4, "big")).decode()
+
+
+def decode_crc(text: str | None) -> int | None:
+    return int.from_bytes(base64.b64decode(text), "big") if text else None
+
+
+def crc_in_headers(headers: Mapping[str, str]) -> int | None:
+    match = _CRC_IN_HEADER.search(headers.get("x-goog-hash", ""))
+    return decode_crc(match[1]) if match else None
+
+
+def holds(resource: Resource, size: int, crc: int | None) -> bool:
+    """Whether an object has this content, as far as its size and checksum tell."""
+    return int(resource["size"]) == size and decode_crc(resource.get("crc32c")) in (crc, None)
+
+
+def same_content(one: Resource, other: Resource) -> bool:
+    return holds(one, int(other["size"]), decode_crc(other.get("crc32c")))
+
+
+def generation_of(resource: Resource) -> str:
+    return str(resource["generation"])
+
+
+def is_gzip(encoding: str | None) -> bool:
+    return encoding is not None and encoding.strip().lower() == "gzip"
+
+
+def nanos_of(timestamp: str | None) -> int:
+    if not timestamp:
+        return 0
+    try:
+        moment = datetime.fromisoformat(timestamp)
+    except ValueError:  # Python 3.10 takes no "Z", and only 3 or 6 decimals.
+        seconds, fraction, zone = re.split(r"(?<=:\d\d:\d\d)\.?(\d*)", timestamp, maxsplit=1)
+        moment = datetime.fromisoformat(f"{seconds}.{fraction:0<6.6}{zone.replace('Z', '+00:00')}")
+    return (moment - _EPOCH) // _MICROSECOND * 1000
+
+
+def file_stat(resource: Resource, with_details: bool = True) -> FileStat:
+    return FileStat(
+        int(resource["size"]),
+        nanos_of(resource.get("updated")),
+        False,
+        str(resource["generation"]),
+        False,
+        _without_own_keys(resource) if with_details else None,
+    )
+
+
+def _without_own_keys(resource: Resource) -> Resource:
+    if WRITES_KEY not in (resource.get("metadata") or ()):
+        return resource
+    shown = dict(resource)
+    metadata = {key: value for key, value in shown.pop("metadata").items() if key != WRITES_KEY}
+    return {**shown, "metadata": metadata} if metadata else shown
