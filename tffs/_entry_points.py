@@ -36,7 +36,7 @@ def find_installed(name: str) -> InstalledPlugin | None:
 def all_installed() -> dict[str, EntryPoint]:
     from importlib.metadata import entry_points
 
-    return {point.name: point for point in entry_points(group=_GROUP)}
+    return {point.name.lower(): point for point in entry_points(group=_GROUP)}
 
 
 @functools.cache
