@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import io
 import os
+from contextlib import suppress
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
@@ -88,7 +89,8 @@ class GFile:
         fs, path = default_registry().resolve(self._name)
         if fs.implicit_directories and not self.writable() and not self._closed:
             # A stat may be cached, or be of another generation than this handle reads.
-            return self._reader().reader.size()
+            with suppress(IsADirectoryError):
+                return self._reader().reader.size()
         return fs.stat(path).length
 
     # Reading
