@@ -6,11 +6,13 @@ import pytest
 from hypothesis import settings
 
 _CLOSED_PORT = "127.0.0.1:9"
+_REAL_BUCKET = os.environ.get("TFFS_TEST_REAL_BUCKET")
+_REAL_BUCKET_TESTS = "test_real_bucket.py"
 
 # Set before any Google library is imported, since some read these at import.
 for _name in [name for name in os.environ if name.startswith(("GCS_", "TFFS_GCS_", "FSSPEC_"))]:
     del os.environ[_name]
-if "TFFS_TEST_REAL_BUCKET" not in os.environ:
+if not _REAL_BUCKET:
     for _name in ("GOOGLE_APPLICATION_CREDENTIALS", "HTTP_PROXY", "HTTPS_PROXY", "TFFS_GS"):
         os.environ.pop(_name, None)
     os.environ.update(
@@ -30,6 +32,18 @@ if "TFFS_TEST_REAL_BUCKET" not in os.environ:
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+# A run on a real bucket keeps the user's credentials and network, so no other test may join it.
+def pytest_ignore_collect(collection_path):
+    if _REAL_BUCKET and collection_path.is_file() and collection_path.name != _REAL_BUCKET_TESTS:
+        return True
+    return None
+
+
+def pytest_collection_modifyitems(items):
+    if _REAL_BUCKET:  # Files that the command line names are collected all the same.
+        items[:] = [item for item in items if item.path.name == _REAL_BUCKET_TESTS]
 
 
 @pytest.fixture

@@ -175,12 +175,12 @@ class WritingTests:
         site.make({"old": b"old"})
         writers = [site.env.new_writable_file(site / name).value for name in ("old", "new")]
         expected = {"old": b"", "new": b""} if site.can.writes_in_place else {"old": b"old"}
-        assert site.files() == expected
+        while_open = site.files()
         for writer in writers:
             expect(writer.append(b"unwanted"))
             expect(writer.abort())
             expect(writer.close())
-        assert site.files() == expected
+        assert while_open == site.files() == expected
 
     def test_abort_keeps_only_what_was_flushed(self, site: Site) -> None:
         site.make({"log": b"old,"})

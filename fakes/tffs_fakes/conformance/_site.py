@@ -25,11 +25,18 @@ class Capabilities:
     is NOT_FOUND, not FAILED_PRECONDITION.
     """
 
+    unchecked_create_dir: bool = False
+    """`create_dir` is OK, not ALREADY_EXISTS, on a file or on a vanishing directory."""
+
     literal_names: bool = False
     """`//`, `.` and `..` are part of a name, and are not resolved."""
 
     writes_in_place: bool = False
     """Opening to write creates or empties the file at once, not at `flush` or `close`."""
+
+    def __post_init__(self) -> None:
+        if self.vanishing_directories and not self.implicit_parents:
+            raise ValueError("vanishing_directories needs implicit_parents")
 
 
 @dataclass(frozen=True)

@@ -74,12 +74,15 @@ OPERATIONS = {
 }
 
 
-def _expected_code(operation: Operation, kind: str, can: Capabilities) -> Code:
+def _expected_code(name: str, kind: str, can: Capabilities) -> Code:
+    operation = OPERATIONS[name]
     writes = operation.effect in ("write", "append")
     creates = writes or operation.effect == "make_dir"
     if kind == "parent_missing" and creates and can.implicit_parents:
         return OK
-    if kind == "parent_is_file" and can.shared_names:
+    if kind == "file" and name == "create_dir" and can.unchecked_create_dir:
+        return OK
+    if kind == "parent_is_file" and name != "recursively_create_dir" and can.shared_names:
         return OK if creates else NF
     if kind == "directory" and writes and can.shared_names:
         return OK
@@ -113,7 +116,7 @@ class TableTests:
 
         status = OPERATIONS[operation].call(site.env, site / name, site)
 
-        expect(status, _expected_code(OPERATIONS[operation], kind, site.can))
+        expect(status, _expected_code(operation, kind, site.can))
         if status.ok:
             _apply(operation, name, files, directories)
         else:

@@ -67,7 +67,8 @@ class TreeTests:
         expect(written, Code.OK if site.can.implicit_parents else Code.NOT_FOUND)
         if written.ok:
             expect(site.env.is_directory(site / "a"))
-            expect(site.env.create_dir(site / "a/b"), Code.ALREADY_EXISTS)
+            unnoticed = site.can.unchecked_create_dir and site.can.vanishing_directories
+            expect(site.env.create_dir(site / "a"), Code.OK if unnoticed else Code.ALREADY_EXISTS)
             expect(site.env.delete_file(site / "a/b/f"))
         assert site.exists("a/b") == (written.ok and not site.can.vanishing_directories)
 
