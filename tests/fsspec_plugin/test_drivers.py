@@ -17,6 +17,7 @@ from fsspec.implementations.memory import MemoryFileSystem
 from fsspec.spec import AbstractBufferedFile
 
 from tffs import Code, errors, gfile
+from tffs.fsspec import TffsFileSystem, TfgsFileSystem
 from tffs_fsspec import FsspecFileSystem
 
 fsspec_registry = importlib.import_module("fsspec.registry")
@@ -116,11 +117,9 @@ def test_each_host_in_a_url_gets_its_own_filesystem(env, monkeypatch):
 
 
 def test_its_own_adapter_is_never_wrapped(env, monkeypatch):
-    from tffs.fsspec import TffsFileSystem
-
     monkeypatch.setitem(fsspec_registry._registry, "loop", TffsFileSystem)
     assert env.path_exists("loop://x").code == Code.UNIMPLEMENTED
-    status = env.register_file_system("again", fsspec.filesystem("tfgs"))
+    status = env.register_file_system("again", TfgsFileSystem(skip_instance_cache=True))
     assert status.code == Code.FAILED_PRECONDITION
     assert "own adapter" in status.message
 
