@@ -117,16 +117,18 @@ class FileSystem(ABC):
 
     def make_dirs(self, path: str) -> None:
         """Make a directory and its missing parents. A file in the way is `NotADirectoryError`."""
-        try:
-            is_directory = self.is_directory(path)
-        except NotFoundError:
-            parent = _paths.parent_path(path)
-            if parent and parent != path:
-                self.make_dirs(parent)
+        missing: list[str] = []
+        place = path
+        while not missing or place not in ("", missing[-1]):
+            with suppress(NotFoundError):
+                is_directory = self.is_directory(place)
+                break
+            missing.append(place)
+            place = _paths.parent_path(place)
+        for place in reversed(missing):
             with suppress(AlreadyExistsError):  # Someone else made it meanwhile.
-                self.create_dir(path)
-            is_directory = self.is_directory(path)
-        if not is_directory:
+                self.create_dir(place)
+        if not (self.is_directory(path) if missing else is_directory):
             raise errno_error(errno.ENOTDIR, path, f"{path} is not a directory")
 
     def read_file(self, path: str, start: int = 0, end: int | None = None) -> bytes:

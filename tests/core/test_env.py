@@ -175,6 +175,11 @@ def test_the_root_of_ram_stays(env):
     assert env.write_file("ram://", b"").code == Code.FAILED_PRECONDITION
 
 
+def test_making_a_tree_deeper_than_pythons_stack(env):
+    assert env.recursively_create_dir("ram://" + "d/" * 1100).ok
+    assert env.is_directory("ram://" + "d/" * 1100).ok
+
+
 def test_ram_pickles_with_its_files():
     fs = RamFileSystem()
     fs.write_whole("ram://f", [b"data"])
