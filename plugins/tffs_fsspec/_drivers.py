@@ -11,7 +11,7 @@ from fsspec.archive import AbstractArchiveFileSystem
 from tffs._paths import split_scheme
 from tffs.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
 from tffs_fsspec._errors import translated
-from tffs_fsspec._store import Store, protocols
+from tffs_fsspec._store import Store
 from tffs_fsspec._web import WebStore
 
 _REGISTER = "build it yourself and pass it to Env.register_file_system"
@@ -51,7 +51,9 @@ def is_archive(driver: type) -> bool:
 
 
 def store_of(fs: Any) -> Store:
-    return WebStore(fs) if "http" in protocols(fs) else Store(fs)
+    # Importing that module would need aiohttp.
+    web = getattr(sys.modules.get("fsspec.implementations.http"), "HTTPFileSystem", ())
+    return WebStore(fs) if isinstance(fs, web) else Store(fs)
 
 
 def options_in(driver: Any, path: str) -> dict[str, Any]:

@@ -39,7 +39,7 @@ _TIME_FIELDS = ("mtime", "LastModified", "last_modified", "created")
 _VERSION_FIELDS = ("generation", "ETag", "etag")
 
 
-def protocols(fs: Any) -> tuple[str, ...]:
+def _protocols(fs: Any) -> tuple[str, ...]:
     return (fs.protocol,) if isinstance(fs.protocol, str) else tuple(fs.protocol)
 
 
@@ -50,7 +50,7 @@ class Store(ForkAware):
         self.fs = fs
         inner = fs.fs if isinstance(fs, DirFileSystem) else fs
         self._is_remote = bool(inner.async_impl)
-        self._is_disk = not _DISK_PROTOCOLS.isdisjoint(protocols(inner))
+        self._is_disk = not _DISK_PROTOCOLS.isdisjoint(_protocols(inner))
         self._is_archive = isinstance(inner, AbstractArchiveFileSystem)
         self._is_read_only = self._is_archive and getattr(inner, "mode", "r") == "r"
         self._after_fork()
@@ -69,7 +69,7 @@ class Store(ForkAware):
         scheme, rest = split_scheme(path)
         if self._is_archive:
             rest = rest.partition("::")[0]
-        url = f"{scheme}://{rest}" if scheme in protocols(self.fs) else rest
+        url = f"{scheme}://{rest}" if scheme in _protocols(self.fs) else rest
         name = str(self.fs._strip_protocol(url))
         # memory:// leaves the root off a name with "::" in it, which no listing then shows.
         root = self.fs.root_marker

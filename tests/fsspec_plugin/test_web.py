@@ -102,7 +102,8 @@ def test_index_pages_are_directories(env, web):
     assert env.get_children(f"{web.url}/big").status.code == Code.FAILED_PRECONDITION
     (match,) = env.get_matching_paths(f"{web.url}/*/*.txt").value
     assert env.read_file(match).value == b"abc"
-    assert env.stat(match).value.mtime_nsec > 0
+    tells_the_time = "Last-Modified" in HTTPFileSystem().info(match)  # Older fsspec does not.
+    assert (env.stat(match).value.mtime_nsec > 0) == tells_the_time
     assert env.read_file(f"{web.url}/empty").value == b""
 
 
