@@ -39,7 +39,12 @@ class _Range:
     end: str | None = None
     start_is_done: bool = False
     token: str | None = None
+    reached: str = ""
+    """The name after which the next page is expected."""
     empty_pages: int = 0
+
+    def __post_init__(self) -> None:
+        self.reached = self.reached or self.start
 
 
 class Listing:
@@ -136,13 +141,21 @@ class Listing:
         if (token == part.token and names) or empty_pages > _MAX_EMPTY_PAGES:
             raise InternalError(f"{self._directory.path}; the server's listing does not end")
         pages = self._entries // self._page_size + 1
-        spare = min(2 * pages - self._requests, _MAX_RANGES - len(self._running)) - 1
+        # One request goes on with this range. Another is kept back, because a range that starts
+        # by name repeats that name, which can cost a page.
+        spare = min(2 * pages - self._requests - 2, _MAX_RANGES - len(self._running) - 1)
         cuts = []
         if self._may_cut and spare > 0 and len(names) > 1:
             stride = max(_MIN_STRIDE, pages // 2)
-            cuts = _split.cuts(names, self._prefix, part.end, spare, stride)
+            # Counting the gap before the page as well lets the cuts step over clusters of names.
+            samples = [[part.reached, *names], names] if part.reached else [names]
+            guesses = (_split.cuts(s, self._prefix, part.end, spare, stride) for s in samples)
+            cuts = next(filter(None, guesses), [])
         if not cuts:
-            return [dataclasses.replace(part, token=token, empty_pages=empty_pages)]
+            reached = names[-1] if names else part.reached
+            return [
+                dataclasses.replace(part, token=token, reached=reached, empty_pages=empty_pages)
+            ]
         # A page token may be tied to its query, so the shortened range starts by name instead.
         last = names[-1]
         if last in prefixes:

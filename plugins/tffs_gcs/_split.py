@@ -7,6 +7,7 @@ from bisect import bisect_left
 from collections.abc import Sequence
 
 _CLASSES = (string.digits, string.ascii_lowercase, string.ascii_uppercase)
+_FIRST_WIDE, _SURROGATES = "\u00c0", "\ud800"
 _SAMPLES = 64
 # Characters further behind the first one that varies say nothing about position.
 _DEPTH = 24
@@ -57,7 +58,7 @@ class Scale:
 
 def _alphabet(seen: set[str], following: str) -> str:
     """The characters to expect at a position. A leading digit resembles the one after it."""
-    if seen <= set(following):
+    if seen <= set(following) or _within_script(seen, following):
         return following
     if (
         seen <= set(string.hexdigits[:16])
@@ -65,10 +66,19 @@ def _alphabet(seen: set[str], following: str) -> str:
         and seen - set(string.digits)
     ):
         return string.hexdigits[:16]
+    if len(wide := sorted(c for c in seen if _FIRST_WIDE <= c < _SURROGATES)) > 1:
+        # A script's letters lie together, and a page shows only the first few.
+        low = ord(wide[0])
+        high = min(low + 512 + 16 * (ord(wide[-1]) - low), ord(_SURROGATES))
+        seen |= set(map(chr, range(low, high, max(1, (high - low) // 512))))
     for kind in _CLASSES:
         if not seen.isdisjoint(kind):
             seen |= set(kind)
     return "".join(sorted(seen))
+
+
+def _within_script(seen: set[str], alphabet: str) -> bool:
+    return min(seen) >= _FIRST_WIDE and len(alphabet) > 256
 
 
 def cuts(
