@@ -7,6 +7,7 @@ import socket
 import ssl
 import sys
 import tarfile
+import threading
 import zipfile
 import zlib
 from types import TracebackType
@@ -43,21 +44,28 @@ _CLASS_OF_EXCEPTION: dict[type[Exception], type[errors.OpError]] = {
 
 
 class translated:
-    """A `with` block whose failures leave as tffs errors about `path`, and bugs as they are."""
+    """A `with` block whose failures leave as tffs errors about `path`, and bugs as they are.
 
-    def __init__(self, path: str) -> None:
+    It holds `lock`, if given. Nothing here may put an error in a reference cycle, as a generator
+    or a variable would: its traceback would keep a dropped writer from closing.
+    """
+
+    def __init__(self, path: str, lock: threading.RLock | None = None) -> None:
         self._path = path
+        self._lock = lock
 
     def __enter__(self) -> None:
-        return None
+        if self._lock is not None:
+            self._lock.acquire()
 
     def __exit__(
         self, kind: object, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
+        if self._lock is not None:
+            self._lock.release()
         if not isinstance(error, Exception) or isinstance(error, errors.OpError):
             return
         cause = _true_cause(error)
-        # No variable holds the new error: the cycle would keep a dropped writer from closing.
         if _known_class(cause) or isinstance(cause, OSError) or not _is_builtin(cause):
             raise _failure(cause, self._path) from error
         if cause is not error:

@@ -11,8 +11,8 @@ import glob
 import io
 import shutil
 import threading
-from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager, nullcontext, suppress
+from collections.abc import Mapping
+from contextlib import closing, suppress
 from datetime import datetime
 from functools import partial
 from typing import IO, Any
@@ -59,11 +59,9 @@ class Store(ForkAware):
     def _after_fork(self) -> None:
         self._lock = threading.RLock()
 
-    @contextmanager
-    def calling(self, path: str) -> Iterator[None]:
+    def calling(self, path: str) -> translated:
         """Surrounds each use of `fs`. A blocking one may have a single connection or position."""
-        with nullcontext() if self._is_remote else self._lock, translated(path):
-            yield
+        return translated(path, None if self._is_remote else self._lock)
 
     def name(self, path: str) -> str:
         scheme, rest = split_scheme(path)
