@@ -1,15 +1,32 @@
 """fsspec's own tests, on GCS, ram and an outside plugin."""
 
+import importlib
+import pathlib
 import posixpath
 
+import fsspec
 import pytest
 from fsspec.tests import abstract
+from support.fsspec_state import registered
+
+EXAMPLE_PLUGIN = pathlib.Path(__file__).parents[2] / "examples" / "tffs-sqlite"
 
 
 class Fixtures(abstract.AbstractFixtures):
-    @pytest.fixture
-    def fs(self, any_fs):
-        return any_fs
+    @pytest.fixture(params=["gs", "ram", "sqlite"])
+    def fs(self, request, env, tmp_path_factory, monkeypatch):
+        if request.param == "gs":
+            yield request.getfixturevalue("gs")
+            return
+        if request.param == "sqlite":
+            monkeypatch.syspath_prepend(EXAMPLE_PLUGIN)
+            database = tmp_path_factory.mktemp("sqlite") / "files.db"
+            plugin = importlib.import_module("tffs_sqlite").SqliteFileSystem(str(database))
+            env.register_file_system("sqlite", plugin, replace=True).raise_if_error()
+        with registered(request.param):
+            fs = fsspec.filesystem(request.param)
+            fs.mkdir("b")
+            yield fs
 
     @pytest.fixture
     def fs_path(self):

@@ -126,3 +126,13 @@ def test_ukey_follows_the_contents(any_fs):
     any_fs.pipe("b/k", b"two")
     assert any_fs.ukey("b/k") != before[0]
     assert any_fs.checksum("b/k") != before[1]
+
+
+def test_a_file_does_not_hide_the_directory_of_its_name(gs, server):
+    for name in ("a", "a/x"):
+        server.put("b", name, b"data")
+    assert gs.ls("b") == ["b/a", "b/a/"]
+    assert list(gs.walk("b")) == [("b", ["a"], ["a"]), ("b/a", [], ["x"])]
+    assert list(gs.cat("b", recursive=True)) == list(gs.cat("b/**")) == ["b/a", "b/a/x"]
+    gs.rm("b/a/", recursive=True)
+    assert server.names("b") == ["a"]

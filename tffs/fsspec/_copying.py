@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any
 
 from fsspec.callbacks import DEFAULT_CALLBACK
@@ -137,12 +137,16 @@ class Copying(Contents):
         self._make_empty_directories(steps, options)
 
     def _make_empty_directories(self, steps: list[Step], options: Options) -> None:
-        """Any other directory came with its contents, and needs no marker."""
+        """Any other directory came with its contents. Of those, only the top gets a marker."""
         parents = {parent_path(step.target.url).rstrip("/") for step in steps}
         empty = [
             s.target for s in steps if s.is_directory and s.target.url.rstrip("/") not in parents
         ]
         self._in_parallel(lambda target: target.plugin.make_dirs(target.url), empty, options)
+        top = steps[0].target if steps and steps[0].is_directory else None
+        if top and top.plugin.implicit_directories and top not in empty:
+            with suppress(FileExistsError):  # fsspec expects it to outlast its files.
+                top.plugin.create_dir(top.url)
 
 
 def _take(step: Step, carry: Carry, callback: Any, make_directory: bool) -> None:

@@ -144,6 +144,12 @@ class GsFileSystem(TffsFileSystem):
             return {f"{name}#{stat.version}": stat for stat in stats}
         return super()._listed(place, maxdepth, directories, details)
 
+    def _explain_emptiness(self, place: Place) -> None:
+        """A missing bucket is an error, as in gcsfs."""
+        if not isinstance(place.plugin, Buckets):
+            with suppress(PermissionError):  # A grant may cover only some prefix.
+                self._plugin().is_directory(ROOT + place.name.partition("/")[0])
+
     def ls(
         self,
         path: AnyPath,
@@ -164,11 +170,11 @@ class GsFileSystem(TffsFileSystem):
         return created
 
     def invalidate_cache(self, path: AnyPath | None = None) -> None:
-        place = self._locate(path or "")
-        if place.url == ROOT or not hasattr(self._plugin(), "native"):
-            super().invalidate_cache()
+        """Forget cached metadata. Cached contents stay: they belong to one generation."""
+        if hasattr(self._plugin(), "native"):
+            self._native.invalidate(self._url(path or ""))
         else:
-            self._native.invalidate(place.url)
+            super().invalidate_cache()
 
     def url(self, path: AnyPath, generation: object = None) -> str:
         """An unsigned download link."""
@@ -189,7 +195,7 @@ class GsFileSystem(TffsFileSystem):
         self, place: Place, mode: WriteMode, options: Options, *, deferred: bool, size: int = 0
     ) -> Writer:
         check_consistency(options)
-        if not size and not given(options, WRITE_OPTIONS):
+        if not given(options, WRITE_OPTIONS):
             return place.plugin.open_write(place.url, mode)
         match = as_generation("if_generation_match", options.get("if_generation_match"))
         if match and mode == "create":

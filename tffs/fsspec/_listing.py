@@ -14,7 +14,7 @@ from tffs._parallel import parallel_map
 from tffs._paths import AnyPath, as_directory, split_scheme
 from tffs.errors import NotFoundError, OpError
 from tffs.fsspec._names import ABSENT, Info, Names, Place, without_final_slash
-from tffs.fsspec._options import Options, check_maxdepth
+from tffs.fsspec._options import Options, check_maxdepth, refuse
 from tffs.fsspec._patterns import DeepPattern, has_wildcard, plugin_pattern
 
 Stats: TypeAlias = dict[str, FileStat]
@@ -65,7 +65,7 @@ class Listing(Names):
         try:
             if place.plugin.implicit_directories or not prefix.endswith("//"):
                 entries = below(place, maxdepth, directories=directories, details=details)
-                return {prefix + name: stat for name, stat in entries}
+                return _by_whole_name(prefix, list(entries))
         except NotADirectoryError:
             return {place.name: self._described(place)}
         except NotFoundError:
@@ -84,6 +84,7 @@ class Listing(Names):
         try:
             stats = self._listed(place, maxdepth, withdirs, details)
         except NotFoundError:
+            self._explain_emptiness(place)
             return {}
         if withdirs and place.name:
             stats.setdefault(place.name, DIRECTORY)
@@ -150,13 +151,17 @@ class Listing(Names):
         start = len(place.prefix)
         for name, stat in sorted(stats.items()):
             info = self._as_info(name, stat) if detail else None
-            (dirs if stat.is_directory else files)[name[start:]] = info
+            (dirs if stat.is_directory else files)[without_final_slash(name[start:])] = info
         return (dirs, files) if detail else (list(dirs), list(files))
 
     def glob(
         self, path: AnyPath, maxdepth: int | None = None, detail: bool = False, **kwargs: Any
     ) -> list[str] | dict[str, Info]:
-        stats = self._matching(self._locate(path, kwargs), maxdepth, detail)
+        refuse(kwargs, ["prefix"], "put it in the pattern")
+        place = self._locate(path, kwargs)
+        stats = self._matching(place, maxdepth, detail)
+        if not stats:
+            self._explain_emptiness(place)
         if not kwargs.get("withdirs", True):
             stats = {name: stat for name, stat in stats.items() if not stat.is_directory}
         return self._render(stats, detail)
@@ -186,8 +191,8 @@ class Listing(Names):
         if recursive and maxdepth != 1 and (maxdepth or not place.url.endswith("/**")):
             depth = maxdepth and maxdepth - 1
             dirs = [self._named(place, name) for name, stat in stats.items() if stat.is_directory]
-            for more in self._in_parallel(lambda top: self._found(top, depth, True, False), dirs):
-                stats.update(more)
+            trees = self._in_parallel(lambda top: self._found(top, depth, True, False), dirs)
+            return {name: stat for tree in trees for name, stat in tree.items()} | stats
         return stats
 
     def _named(self, origin: Place, name: str) -> Place:
@@ -222,13 +227,22 @@ class Listing(Names):
         return sorted(names)
 
 
+def _by_whole_name(prefix: str, entries: list[tuple[str, FileStat]]) -> Stats:
+    """An object store can have a file `a` beside a directory `a`, which is then spelled `a/`."""
+    stats = {prefix + name: stat for name, stat in entries}
+    if len(stats) == len(entries):
+        return stats
+    files = {name for name, stat in entries if not stat.is_directory}
+    return {prefix + n + "/" * (s.is_directory and n in files): s for n, s in entries}
+
+
 def _matching_deep(place: Place, maxdepth: int | None, details: bool) -> Stats:
     pattern = DeepPattern(place.url)
     base = Place(place.plugin, pattern.base)
     prefix, matches = base.prefix, pattern.matches
     try:
         entries = below(base, maxdepth and pattern.levels_before_stars + maxdepth, details=details)
-        stats = {prefix + n: stat for n, stat in entries if matches(n, stat.is_directory)}
+        stats = _by_whole_name(prefix, [e for e in entries if matches(e[0], e[1].is_directory)])
     except ABSENT:
         return {}
     if pattern.matches_base and base.name:

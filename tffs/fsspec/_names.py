@@ -7,6 +7,7 @@ import errno
 import hashlib
 import os
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from datetime import datetime, timezone
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
@@ -20,7 +21,7 @@ from tffs._handles import FileStat
 from tffs._os_errors import errno_error
 from tffs._parallel import parallel_map
 from tffs._paths import AnyPath, as_directory, as_text, child_path, parent_path, split_scheme
-from tffs.errors import InvalidArgumentError, NotFoundError
+from tffs.errors import InvalidArgumentError, NotFoundError, OpError
 from tffs.fsspec._options import NEVER_HONOURED, READ_OPTIONS, Options, as_bool, as_number, refuse
 
 T = TypeVar("T")
@@ -81,6 +82,8 @@ class Names(AsyncFileSystem):  # type: ignore[misc]  # fsspec has no type inform
         batch_size: object = None,
         **options: Any,
     ) -> None:
+        if not hasattr(self, "_scheme"):
+            raise TypeError("call tffs.fsspec.register(scheme), then fsspec.filesystem(scheme)")
         refuse(options, NEVER_HONOURED, "it has no such feature")
         super().__init__(asynchronous=True)  # Otherwise fsspec would start its loop's thread.
         self.asynchronous = as_bool("asynchronous", asynchronous)
@@ -150,8 +153,17 @@ class Names(AsyncFileSystem):  # type: ignore[misc]  # fsspec has no type inform
     def _kind(self, place: Place) -> str | None:
         try:
             return "directory" if place.plugin.is_directory(place.url) else "file"
-        except ABSENT:
-            return None
+        except OpError as error:
+            if _tree.means_absent(error):
+                return None
+            raise
+
+    def _holds_names(self, place: Place) -> bool:
+        """Whether a directory is there. The final slash spares a store the look for a file."""
+        return self._kind(place.child("")) == "directory"
+
+    def _explain_emptiness(self, place: Place) -> None:
+        """Raise if a search found nothing because of a mistake that the caller should hear of."""
 
     def exists(self, path: AnyPath, **kwargs: Any) -> bool:
         return _tree.exists(*self._locate(path, kwargs))
@@ -196,10 +208,14 @@ class Names(AsyncFileSystem):  # type: ignore[misc]  # fsspec has no type inform
         place.plugin.create_dir(place.url)
 
     def makedirs(self, path: AnyPath, exist_ok: bool = False) -> None:
-        plugin, url = self._locate_target(path)
-        if not exist_ok and _tree.exists(plugin, url):
-            raise errno_error(errno.EEXIST, url)
-        plugin.make_dirs(url)
+        place = self._locate_target(path)
+        if not exist_ok and _tree.exists(*place):
+            raise errno_error(errno.EEXIST, place.url)
+        # fsspec calls this before each write, so the usual case has to cost one request.
+        with suppress(PermissionError):  # Some may create files but not look at them.
+            if exist_ok and self._holds_names(place):
+                return
+        place.plugin.make_dirs(place.url)
 
     def rmdir(self, path: AnyPath) -> None:
         plugin, url = self._locate_target(path)

@@ -64,7 +64,10 @@ class Planner(NamedTuple):
         if source.url.endswith("/"):
             return target
         try:
-            is_directory = target.url.endswith("/") or self.target_fs._kind(target) == "directory"
+            fs = self.target_fs
+            is_directory = target.url.endswith("/") or (
+                fs._holds_names(target) and fs._kind(target) == "directory"
+            )
         except PermissionError:  # Some may create files but not look at them.
             is_directory = False
         return _inside(target, _last_part(source)) if is_directory else target

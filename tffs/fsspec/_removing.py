@@ -35,7 +35,9 @@ class Removing(Copying):
         for _, place, stat in self._selected(
             paths, recursive and not whole_trees, maxdepth, kwargs
         ):
-            is_directory = stat.is_directory if stat else whole_trees and len(paths) == 1
+            # Many names are first tried as files, which go in bulk. A bucket never is one.
+            as_tree = whole_trees and (len(paths) == 1 or "/" not in place.name)
+            is_directory = stat.is_directory if stat else as_tree
             (dirs if is_directory else files).append(place)
         outcomes = self._delete_files(files, kwargs)
         if whole_trees:

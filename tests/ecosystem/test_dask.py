@@ -1,0 +1,39 @@
+import pathlib
+import subprocess
+import sys
+
+import pytest
+
+dataframe = pytest.importorskip("dask.dataframe")
+tokenize = pytest.importorskip("dask.base").tokenize
+
+EXAMPLE = pathlib.Path(__file__).parents[2] / "examples" / "dask_cluster.py"
+
+
+def test_one_csv_file_is_built_by_appending(frame, server):
+    parts = dataframe.from_pandas(frame, npartitions=3)
+    parts.to_csv("gs://b/t.csv", single_file=True, index=False)
+    assert server.get("b", "t.csv").decode() == frame.to_csv(index=False)
+    assert dataframe.read_csv("gs://b/*.csv", blocksize=2000).n.sum().compute() == frame.n.sum()
+
+
+def test_a_parquet_dataset_keeps_its_token_until_it_changes(frame, fs):
+    def token():
+        return tokenize([fs.checksum(name) for name in fs.find("b/t")])
+
+    tokens = []
+    for rows in (frame, frame[:500]):
+        dataframe.from_pandas(rows, npartitions=2).to_parquet("gs://b/t", overwrite=True)
+        assert dataframe.read_parquet("gs://b/t").n.sum().compute() == rows.n.sum()
+        tokens += [token(), token()]
+    assert tokens[0] == tokens[1] != tokens[2] == tokens[3]
+
+
+def test_the_example_runs_on_a_cluster_of_worker_processes(server):
+    pytest.importorskip("distributed")
+    command = [sys.executable, EXAMPLE, "gs://b/demo"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=180)
+    assert done.returncode == 0, done.stderr
+    assert "2 worker processes serve gs:// with tffs" in done.stdout
+    assert f"sum of squares: {sum(n * n for n in range(80_000))}" in done.stdout
+    assert sum(name.endswith(".parquet") for name in server.names("b")) == 8
