@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 from collections.abc import Iterator
 
 import google_crc32c
@@ -11,15 +10,13 @@ from tffs import Reader
 from tffs.errors import DataLossError
 from tffs_gcs._client import Pending
 from tffs_gcs._cursor import Cursor
+from tffs_gcs._joining import joined
 from tffs_gcs._metadata import Observation, get_call, resource_in
 from tffs_gcs._ranges import Source
 from tffs_gcs._resources import decode_crc, generation_of
 from tffs_gcs._retry import Doubt, Transient
-from tffs_gcs._settings import MIB
 
 CHECKSUM_RETRIES = 3
-# Up to this size a result is joined from its blocks; past it, filled in as they arrive.
-_JOINED_BYTES = 8 * MIB
 _NOTHING = (0, b"")
 
 
@@ -92,11 +89,7 @@ class ObjectReader(Reader):
         except IndexError:
             cursor = Cursor(self._source, self._limit)
         try:
-            if end - offset <= _JOINED_BYTES:
-                return b"".join(self._pieces(cursor, offset, end))
-            result = io.BytesIO(bytes(end - offset))  # Written in place, and returned uncopied.
-            result.writelines(self._pieces(cursor, offset, end))
-            return result.getvalue()
+            return joined(self._pieces(cursor, offset, end), end - offset)
         except BaseException:
             cursor.stop()
             raise
