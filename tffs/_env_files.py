@@ -6,6 +6,7 @@ import errno
 from types import TracebackType
 
 from tffs._codes import Code
+from tffs._exit import SavedAtExit
 from tffs._handles import Reader
 from tffs._os_errors import errno_error
 from tffs._output import OutputFile
@@ -81,7 +82,7 @@ class RandomAccessFile:
         self.close().raise_if_error()
 
 
-class WritableFile:
+class WritableFile(SavedAtExit):
     """A file open for writing, for one thread at a time."""
 
     def __init__(self, file: OutputFile) -> None:

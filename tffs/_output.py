@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import atexit
 import errno
 import io
 import sys
-import threading
-import weakref
 from collections.abc import Callable
 from types import TracebackType
 from typing import TYPE_CHECKING
 
+from tffs import _exit
 from tffs._filesystem import FileSystem
 from tffs._fork import ForkAware
 from tffs._handles import WriteMode, Writer
 from tffs._os_errors import errno_error
-from tffs._parallel import this_thread
 from tffs.errors import AbortedError, OpError
 
 if TYPE_CHECKING:
@@ -40,7 +37,7 @@ def _handled_exception() -> object:
     return id(error), type(error), traceback.tb_lasti
 
 
-class OutputFile(io.BufferedIOBase, ForkAware):
+class OutputFile(io.BufferedIOBase, ForkAware, _exit.SavedAtExit):
     """A file being written, for one thread at a time.
 
     `close` publishes it. `abort`, a failed write or an exception that leaves its `with` does
@@ -49,6 +46,7 @@ class OutputFile(io.BufferedIOBase, ForkAware):
 
     _writer: Writer | None = None
     _closed = True
+    _finalized = False
 
     def __init__(
         self, fs: FileSystem, path: str, mode: WriteMode, writer: Writer | None = None
@@ -66,7 +64,7 @@ class OutputFile(io.BufferedIOBase, ForkAware):
         self._closed = False
         self._inherited = False
         self._watch_forks()
-        _open_files.add(self)
+        self._save_at_exit()
 
     @property
     def closed(self) -> bool:
@@ -87,6 +85,8 @@ class OutputFile(io.BufferedIOBase, ForkAware):
             self._fail(error)
             raise
         self._position += len(chunk)
+        if self._finalized:  # `__del__` comes only once, so nothing else would save these bytes.
+            self._drop()
         return len(chunk)
 
     def flush(self) -> None:
@@ -100,7 +100,9 @@ class OutputFile(io.BufferedIOBase, ForkAware):
         if self._failure is not None and not self._closed:
             self._closed = True
             raise self._earlier_failure()
-        if (writer := self._detach()) is not None:
+        if self._is_doomed():
+            self.abort()
+        elif (writer := self._detach()) is not None:
             writer.close()
 
     def abort(self) -> None:
@@ -121,12 +123,21 @@ class OutputFile(io.BufferedIOBase, ForkAware):
             self.close()
 
     def __del__(self) -> None:
-        if self._writer is None:
-            return
-        if this_thread.serves_io:  # The garbage collector runs on whichever thread is active.
-            threading.Thread(target=self._drop, name="tffs-close", daemon=False).start()
-        else:
+        self._finalized = True
+        if self._writer is not None:
             self._drop()
+
+    def _before_exit(self) -> bool:
+        if self._writer is None and (self._inherited or self._failure is not None):
+            self.abort()
+        return not self._closed
+
+    def _at_exit(self) -> None:
+        if self._writer is not None:
+            self._drop()
+
+    def _is_doomed(self) -> bool:
+        return _exit.crashed and self._all_or_nothing
 
     def _after_fork(self) -> None:
         # The upload, or the buffer, is the parent's to finish.
@@ -155,7 +166,8 @@ class OutputFile(io.BufferedIOBase, ForkAware):
             return
         writer = self._usable_writer()
         # Zip and text wrappers flush on their way out of a failed `with`.
-        if self._all_or_nothing and _handled_exception() not in (None, self._handling_at_open):
+        failing = _handled_exception() not in (None, self._handling_at_open)
+        if (failing and self._all_or_nothing) or self._is_doomed():
             return
         try:
             action(writer)
@@ -177,10 +189,10 @@ class OutputFile(io.BufferedIOBase, ForkAware):
     def _drop(self) -> None:
         """Finish a file that nobody closed.
 
-        It stays writable, by appending: a gzip or text wrapper that is finalized later, or a
-        later exit handler, may still have bytes for it.
+        It stays writable, by appending: a gzip or text wrapper that is finalized later may still
+        have bytes for it.
         """
-        if self._all_or_nothing and _crashed:
+        if self._is_doomed():
             self._fail(AbortedError("the program ended with an uncaught exception"))
             return
         writer, self._writer = self._writer, None
@@ -190,17 +202,4 @@ class OutputFile(io.BufferedIOBase, ForkAware):
             writer.close()
         except OpError as error:
             self._fail(error)
-            print(f"tffs: a file that was left open could not be saved: {error}", file=sys.stderr)
-
-
-_open_files: weakref.WeakSet[OutputFile] = weakref.WeakSet()
-_crashed = False
-
-
-@atexit.register
-def _drop_open_files() -> None:
-    global _crashed
-    # Prompts and notebooks set last_value too, and carry on.
-    _crashed = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
-    for file in list(_open_files):
-        file._drop()
+            _exit.report_loss(error)

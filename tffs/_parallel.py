@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Generic, TypeVar
@@ -14,13 +16,13 @@ R = TypeVar("R")
 
 # Long waits wake this often to call raise_if_cancelled.
 POLL_SECONDS = 0.05
-# How long an interrupted caller gives its workers to clean up.
-_GRACE_SECONDS = 0.7
+# How long cleaning up may keep an interrupted caller.
+GRACE_SECONDS = 0.7
 
 
 class _ThreadState(threading.local):
     cancel: threading.Event | None = None
-    # True on a thread that others wait for, which must not itself wait for I/O.
+    # True while I/O waits for this thread, so that a finalizer here must do its own.
     serves_io = False
 
 
@@ -41,6 +43,11 @@ def raise_if_cancelled() -> None:
     if this_thread.cancel is not None and this_thread.cancel.is_set():
         this_thread.cancel = None
         raise CancelledError("the caller was interrupted")
+
+
+def is_interrupted() -> bool:
+    """Whether this thread is cleaning up after Ctrl-C, or after its caller's."""
+    return isinstance(sys.exc_info()[1], KeyboardInterrupt | CancelledError)
 
 
 def parallel_map(function: Callable[[T], R], items: Iterable[T], workers: int) -> list[R]:
@@ -76,7 +83,8 @@ class _Job(Generic[T, R]):
                 running -= self._exits.acquire(timeout=POLL_SECONDS)
         finally:
             self._cancel.set()
-            while running and self._exits.acquire(timeout=_GRACE_SECONDS):
+            deadline = time.monotonic() + GRACE_SECONDS
+            while running and self._exits.acquire(timeout=max(0, deadline - time.monotonic())):
                 running -= 1
         if self._failures:
             raise self._failures[0]
@@ -86,6 +94,8 @@ class _Job(Generic[T, R]):
         thread = threading.Thread(
             target=run_cancellable, args=(self._cancel, self._work), name="tffs-worker", daemon=True
         )
+        if sys.is_finalizing():  # Before Python 3.12, `start` would wait for ever.
+            return False
         try:
             thread.start()
         except RuntimeError:  # The interpreter is exiting, or the system is out of threads.

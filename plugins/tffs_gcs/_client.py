@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from urllib.parse import quote
 
 from tffs import Clock
+from tffs._parallel import GRACE_SECONDS, is_interrupted
 from tffs.errors import (
     FailedPreconditionError,
     InvalidArgumentError,
@@ -84,8 +85,8 @@ class Client:
             raise self.read_only_error(call.path)
         try:
             headers = {**self.credentials.headers(), **call.headers}
-        except UnauthenticatedError as error:
-            raise UnauthenticatedError(f"{call.path}; {error}") from None
+        except (UnauthenticatedError, FailedPreconditionError) as error:
+            raise type(error)(f"{call.path}; {error}") from None
         if call.method not in ("GET", "DELETE"):
             headers.setdefault("Content-Type", "application/octet-stream")
         if token is not None:
@@ -100,7 +101,8 @@ class Client:
             # Ask for the stored bytes: GCS ignores Range when it has to inflate them.
             headers["Accept-Encoding"], timeout = "gzip", settings.read_timeout
         elif call.is_cleanup:
-            timeout = min(timeout or _CLEANUP_SECONDS, _CLEANUP_SECONDS)
+            limit = GRACE_SECONDS if is_interrupted() else _CLEANUP_SECONDS
+            timeout = min(timeout or limit, limit)
         elif call.is_upload:
             timeout = settings.write_timeout
         lines = [*_FIXED_HEADERS, *(f"{name}: {value}" for name, value in headers.items())]
@@ -164,7 +166,7 @@ class Pending:
 
     def result(self) -> Reply:
         call = self.call
-        at_most = _CLEANUP_RETRIES if call.is_cleanup else None
+        at_most = (0 if is_interrupted() else _CLEANUP_RETRIES) if call.is_cleanup else None
         return self._client.retrier.run(
             call.path, self.attempt, changes=call.changes, at_most=at_most
         )

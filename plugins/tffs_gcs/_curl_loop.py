@@ -14,7 +14,7 @@ from contextlib import suppress
 import certifi
 import pycurl
 
-from tffs_gcs._exchange import Exchange, Route
+from tffs_gcs._exchange import NAME_CERTIFICATES, Exchange, Route
 
 _WATCH_EVERY_SECONDS = 0.1
 _KEPT_CONNECTIONS = 128
@@ -153,8 +153,11 @@ class CurlLoop:
     def _wake(self) -> None:
         if not self._woken:
             self._woken = True
-            with suppress(ValueError, BrokenPipeError):  # The loop has just closed.
+            # No call may come between the two: Ctrl-C or a finalizer could strike in it.
+            try:  # noqa: SIM105
                 self._wake_out.write(b"!")
+            except (ValueError, BrokenPipeError):  # The loop has just closed.
+                pass
 
     def _timeout(self) -> float | None:
         deadline = self._next_watch if self._running else None
@@ -210,6 +213,8 @@ class CurlLoop:
             slot = self._slots[curl]
             slot.exchange.hopeless = code in _HOPELESS
             slot.exchange.too_large = code == pycurl.E_FILESIZE_EXCEEDED
+            if code in (pycurl.E_PEER_FAILED_VERIFICATION, pycurl.E_SSL_CACERT_BADFILE):
+                message += f"; {NAME_CERTIFICATES}"
             resent = code == pycurl.E_ABORTED_BY_CALLBACK
             self._finish(slot, "the connection closed before a reply" if resent else message)
 

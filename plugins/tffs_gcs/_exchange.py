@@ -6,7 +6,10 @@ import threading
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tffs._parallel import POLL_SECONDS, raise_if_cancelled
+from tffs._parallel import POLL_SECONDS, raise_if_cancelled, this_thread
+from tffs_gcs._retry import Transient
+
+NAME_CERTIFICATES = "name the certificates to trust with ca_bundle or REQUESTS_CA_BUNDLE"
 
 
 class Route(NamedTuple):
@@ -80,6 +83,8 @@ class Exchange:
         """Wait until `done`. An interrupted wait stops the transfer."""
         try:
             raise_if_cancelled()
+            if not self.done and this_thread.serves_io:  # It would wait for itself.
+                raise Transient("a finalizer has interrupted the transfer", reply_lost=True)
             while not self.done and not self._pending.acquire(timeout=POLL_SECONDS):
                 raise_if_cancelled()
         except BaseException:

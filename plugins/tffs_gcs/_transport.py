@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import atexit
 import ctypes
 import os
 import sys
 import threading
 import weakref
 
+from tffs import _exit
 from tffs._parallel import this_thread
 from tffs_gcs._curl_loop import CurlLoop
 from tffs_gcs._exchange import Exchange
@@ -16,6 +16,8 @@ from tffs_gcs._exchange import Exchange
 _lock = threading.RLock()  # Guards _threads; held across a fork.
 _threads: dict[CurlLoop, threading.Thread] = {}
 _exiting = False
+# A finalizer may run on a thread that the holder of _lock waits for, so it cannot wait long.
+_LOCK_SECONDS = 0.5
 
 
 class Transport:
@@ -25,8 +27,11 @@ class Transport:
         self._loop: CurlLoop | None = None
 
     def submit(self, exchange: Exchange) -> None:
-        """Start an exchange. Where no thread can run, as at exit, it is over on return."""
-        loop = self._loop if self._loop in _threads else self._start()
+        """Start an exchange. Where the I/O thread cannot serve, it is over on return.
+
+        That is so at exit, and in a finalizer that has interrupted the I/O thread or a fork.
+        """
+        loop = None if this_thread.serves_io or _exiting or sys.is_finalizing() else self._serving()
         if loop is not None:
             loop.submit(exchange)
             return
@@ -39,23 +44,34 @@ class Transport:
         if self._loop is not None:
             _stop(self._loop, wait=True)
 
-    def _start(self) -> CurlLoop | None:
-        if _exiting or sys.is_finalizing():
+    def _serving(self) -> CurlLoop | None:
+        loop = self._loop
+        thread = _threads.get(loop) if loop else None
+        if thread is not None:
+            return None if thread.ident == threading.get_ident() else loop
+        if not _lock.acquire(timeout=_LOCK_SECONDS):
             return None
-        with _lock:
-            if self._loop not in _threads:
-                loop = CurlLoop()
-                thread = threading.Thread(target=_serve, args=(loop,), name="tffs-io", daemon=True)
-                _threads[loop] = thread
-                try:
-                    thread.start()
-                except RuntimeError:
-                    del _threads[loop]
-                    loop.run(until=lambda: True)
-                    return None
-                self._loop = loop
-                weakref.finalize(self, _stop_if_alive, weakref.ref(loop)).atexit = False
-            return self._loop
+        try:
+            return self._loop if self._loop in _threads else self._start()
+        finally:
+            _lock.release()
+
+    def _start(self) -> CurlLoop | None:
+        loop = CurlLoop()
+        thread = threading.Thread(target=_serve, args=(loop,), name="tffs-io", daemon=True)
+        _threads[loop] = thread
+        try:
+            thread.start()
+        except RuntimeError:
+            del _threads[loop]
+            loop.run(until=lambda: True)
+            return None
+        except BaseException:  # After Ctrl-C it is unknown whether the thread runs.
+            _stop(loop, wait=False)
+            raise
+        self._loop = loop
+        weakref.finalize(self, _stop_if_alive, weakref.ref(loop)).atexit = False
+        return loop
 
 
 def _serve(loop: CurlLoop) -> None:
@@ -70,7 +86,7 @@ def _stop(loop: CurlLoop, *, wait: bool) -> None:
     thread = _threads.pop(loop, None)
     if thread is not None:
         loop.stop()
-        if wait:
+        if wait and thread.is_alive():
             thread.join()
 
 
@@ -79,7 +95,6 @@ def _stop_if_alive(reference: weakref.ref[CurlLoop]) -> None:
         _stop(loop, wait=False)
 
 
-@atexit.register
 def _stop_all() -> None:
     """No thread may be inside libcurl while the interpreter is torn down."""
     global _exiting
@@ -88,11 +103,14 @@ def _stop_all() -> None:
         _stop(loop, wait=True)
 
 
+_exit.finally_call.append(_stop_all)
+
 _paused: list[CurlLoop] = []
 
 
 def _pause_for_fork() -> None:
     _lock.acquire()
+    this_thread.serves_io = True
     for loop in list(_threads):
         loop.busy.acquire()
         _paused.append(loop)
@@ -101,6 +119,7 @@ def _pause_for_fork() -> None:
 def _resume_in_parent() -> None:
     while _paused:
         _paused.pop().busy.release()
+    this_thread.serves_io = False
     _lock.release()
 
 
@@ -108,6 +127,7 @@ def _disown_in_child() -> None:
     global _lock
     _lock = threading.RLock()
     _threads.clear()
+    this_thread.serves_io = False
     while _paused:
         loop = _paused.pop()
         # Never freed, because libcurl would say goodbye on connections that the parent uses.

@@ -10,6 +10,7 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from tffs._env import default_registry
+from tffs._exit import SavedAtExit
 from tffs._handles import WriteMode
 from tffs._input import InputFile
 from tffs._os_errors import errno_error
@@ -26,7 +27,7 @@ _Self = TypeVar("_Self", bound="GFile")
 _MODES = ("r", "w", "a", "r+", "w+", "a+")
 
 
-class GFile:
+class GFile(SavedAtExit):
     """A file that opens on first use, for one thread at a time.
 
     Reads give `bytes` if `mode` has a `b`, else `str`. Counts and positions are always bytes.
@@ -52,6 +53,8 @@ class GFile:
         self._closed = False
         self._in_with = False
         self._close_waits = False  # Closed, but the end of the `with` decides on publishing.
+        if self._access != "r":  # A text wrapper may hold back every byte until exit.
+            self._save_at_exit()
 
     def __repr__(self) -> str:
         return f"<GFile name={self._name!r} mode={self._mode!r}>"
@@ -228,11 +231,16 @@ class GFile:
             source.close()
 
     def _publish(self) -> None:
-        if self._output is None and self._access[0] != "r":
+        if self._output is None and self._access[0] != "r" and not self._opened.is_inherited():
             self._open_output()
         self._closed = True
         if self._output is not None:
             self._output.close()
+
+    def _before_exit(self) -> bool:
+        if self._opened.is_inherited():
+            self.abort()
+        return not self._closed
 
     def __enter__(self: _Self) -> _Self:
         self._in_with = True

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import errno
+import os
 
 from tffs._filesystem import FileSystem
 from tffs._handles import BytesReader, Reader, WriteMode
@@ -52,6 +53,10 @@ class Moment:
 
     def __init__(self) -> None:
         self.handling = _handled_exception()
+        self._process = os.getpid()
+
+    def is_inherited(self) -> bool:
+        return self._process != os.getpid()
 
     def failed_since(self) -> bool:
         return _handled_exception() not in (None, self.handling)
