@@ -2,45 +2,47 @@
 
 from __future__ import annotations
 
-import json
+import functools
+import math
 import os
 import threading
-from collections.abc import Mapping
+import time
+from contextlib import suppress
+from datetime import timezone
 from typing import Any
 
 from tffs._fork import ForkAware
-from tffs.errors import InvalidArgumentError, UnauthenticatedError
+from tffs.errors import OpError, UnauthenticatedError
+from tffs_gcs._identity import DEFAULT_SOURCES, LOG_IN, checked, load
 from tffs_gcs._retry import Transient
-
-LOG_IN = (
-    "log in with `gcloud auth application-default login`, "
-    "or set GOOGLE_APPLICATION_CREDENTIALS to a key file"
-)
-_PROBE_SECONDS = 2.0
-_REFRESH_SECONDS = 20.0
-
-
-class _NoMetadataServer(Exception):
-    pass
+from tffs_gcs._settings import Settings
+from tffs_gcs._token_requests import TokenRequest
 
 
 class Credentials(ForkAware):
-    """`source` is any form of gcsfs's `token`. Google's libraries load only if it needs them."""
+    """One identity. Google's libraries load only if it needs them. Threads may share it."""
 
-    def __init__(self, source: object, access: str) -> None:
-        self._source = _checked(source)
-        self._scopes = [f"https://www.googleapis.com/auth/devstorage.{access}"]
-        if access == "full_control":  # Signing URLs through IAM needs the wider scope.
+    def __init__(self, settings: Settings) -> None:
+        self._made_for = _relevant(settings)
+        self._source = checked(settings.credentials)
+        self._request = TokenRequest(settings.proxy, settings.ca_bundle)
+        self._scopes = [f"https://www.googleapis.com/auth/devstorage.{settings.access}"]
+        if settings.access == "full_control":  # Signing URLs through IAM needs the wider scope.
             self._scopes.append("https://www.googleapis.com/auth/cloud-platform")
         self._google: Any = None
-        self._loaded = source == "anon"
+        self._loaded = self._source == "anon"
         self._rejected: str | None = None
-        self._project: str | None = None
+        # A token that google-auth calls stale is still used while it has more seconds than this.
+        self._renew_with_left = math.inf
+        self._last_failure: tuple[type[Transient | OpError], str] | None = None
         self._after_fork()
         self._watch_forks()
 
     def _after_fork(self) -> None:
         self._lock = threading.RLock()  # Held while loading or refreshing, so one thread does.
+
+    def suit(self, settings: Settings) -> bool:
+        return self._made_for == _relevant(settings)
 
     @property
     def anonymous(self) -> bool:
@@ -50,7 +52,7 @@ class Credentials(ForkAware):
         """What to tell a caller who was refused."""
         if not self.anonymous:
             return ""
-        if self._source == "anon":
+        if self._source is not None:
             return f"; access is anonymous as configured, but this needs credentials: {LOG_IN}"
         return f"; no credentials were found, so access was anonymous: {LOG_IN}"
 
@@ -59,22 +61,37 @@ class Credentials(ForkAware):
         if not self._loaded:
             with self._lock:
                 if not self._loaded:
-                    self._google = self._load()
+                    self._google = load(self._source, self._scopes)
                     self._loaded = True
         return self._google
 
     def project(self) -> str | None:
         google = self.google()
-        of_key = getattr(google, "project_id", None) or getattr(google, "quota_project_id", None)
-        return self._project or of_key or os.environ.get("GOOGLE_CLOUD_PROJECT")
+        return (
+            os.environ.get("GOOGLE_CLOUD_PROJECT")
+            or getattr(google, "project_id", None)
+            or self._default_project
+            or getattr(google, "quota_project_id", None)
+        )
+
+    @functools.cached_property
+    def _default_project(self) -> str | None:
+        """gcloud's, or the metadata server's."""
+        if self._google is not None and self._source in DEFAULT_SOURCES:
+            from google.auth import default, exceptions
+
+            with suppress(exceptions.GoogleAuthError):
+                return default(self._scopes)[1]
+        return None
 
     def headers(self) -> dict[str, str]:
         google = self.google()
         headers: dict[str, str] = {}
         if google is not None:
+            known_failure = self._last_failure
             with self._lock:
-                if not google.valid or google.token == self._rejected:
-                    self._refresh(google)
+                if not self._is_fresh(google):
+                    self._renew(google, known_failure)
                 google.apply(headers)
         return headers
 
@@ -88,143 +105,52 @@ class Credentials(ForkAware):
                 self._rejected = google.token
         return True
 
+    def _is_fresh(self, google: Any) -> bool:
+        if google.token == self._rejected:
+            return False
+        return bool(google.valid) or _seconds_left(google) > self._renew_with_left
+
+    def _renew(self, google: Any, known_failure: object) -> None:
+        if self._last_failure is not None and self._last_failure is not known_failure:
+            kind, cause = self._last_failure  # Threads that waited for a refresh share its end.
+            raise kind(cause)
+        try:
+            self._refresh(google)
+            self._rejected = None
+        except (Transient, OpError) as error:
+            still_works = google.token != self._rejected and _seconds_left(google) > 0
+            if not (still_works and isinstance(error, Transient)):
+                self._last_failure = type(error), str(error)
+                raise
+        self._last_failure = None
+        self._renew_with_left = _seconds_left(google) / 2
+
     def _refresh(self, google: Any) -> None:
         from google.auth import exceptions
 
         try:
-            google.refresh(_request_with(_REFRESH_SECONDS))
+            google.refresh(self._request)
         except exceptions.GoogleAuthError as error:
-            cause = f"could not get an access token: {error}"
-            unreachable = (
-                isinstance(e, exceptions.TransportError) for e in (error, error.__cause__)
-            )
-            if error.retryable or any(unreachable):
+            # Its other arguments are the whole reply, which may hold a secret.
+            cause = f"could not get an access token: {error.args[0] if error.args else ''}"
+            if error.retryable:
                 raise Transient(cause) from None
             raise UnauthenticatedError(f"{cause}; {LOG_IN}") from None
-        self._rejected = None
-
-    def _load(self) -> Any:
-        from google.auth import compute_engine, credentials, exceptions
-
-        source = self._source
-        try:
-            if isinstance(source, credentials.AnonymousCredentials):
-                return None
-            if isinstance(source, credentials.Credentials):
-                return credentials.with_scopes_if_required(source, self._scopes)
-            if source is None or source == "google_default":
-                return self._load_default()
-            if source == "cloud":
-                return compute_engine.Credentials()
-            if isinstance(source, Mapping):
-                return _from_json(source, self._scopes)
-            if _is_path(source):
-                with open(os.path.expanduser(source), "rb") as file:
-                    return _from_json(json.load(file), self._scopes)
-            return _from_token(source)
-        except (exceptions.GoogleAuthError, OSError, ValueError) as error:
-            raise UnauthenticatedError(f"could not load credentials: {error}") from None
-
-    def _load_default(self) -> Any:
-        import google.auth
-        from google.auth import compute_engine, exceptions
-
-        # On Google's machines the metadata server is there, even while it is slow to start.
-        patient = compute_engine.detect_gce_residency_linux()
-        try:
-            found, self._project = google.auth.default(
-                self._scopes, _request_with(_REFRESH_SECONDS) if patient else _hasty_probe()
-            )
-        except (_NoMetadataServer, exceptions.DefaultCredentialsError):
-            if _default_file_is_named():  # Broken credentials must not turn into anonymous ones.
-                raise
-            if self._source is not None:
-                raise UnauthenticatedError(f"no credentials were found; {LOG_IN}") from None
-            return None
-        return found
+        except (KeyError, TypeError):  # google-auth takes any 200 for JSON with a token.
+            raise Transient("could not get an access token: the reply holds none") from None
 
 
-def _checked(source: object) -> Any:
-    if source in ("cache", "browser"):
-        raise InvalidArgumentError(f"token={source!r} is not supported; {LOG_IN}")
-    if isinstance(source, str) and source.lstrip().startswith("{"):
-        try:
-            return json.loads(source)
-        except ValueError as error:
-            raise InvalidArgumentError(f"the credentials are not valid JSON: {error}") from None
-    if source is None or isinstance(source, str | Mapping | os.PathLike):
-        return source
-    if not hasattr(source, "before_request"):
-        raise InvalidArgumentError(f"a {type(source).__name__} cannot serve as credentials")
-    return source
+def _relevant(settings: Settings) -> object:
+    return settings.credentials, settings.access, settings.proxy, settings.ca_bundle
 
 
-def _is_path(source: Any) -> bool:
-    return not isinstance(source, str) or source.endswith(".json") or os.path.exists(source)
-
-
-def _default_file_is_named() -> bool:
-    from google.auth import _cloud_sdk
-
-    return bool(os.environ.get("GOOGLE_APPLICATION_CREDENTIALS")) or os.path.isfile(
-        _cloud_sdk.get_application_default_credentials_path()
-    )
-
-
-def _from_json(info: Mapping[str, Any], scopes: list[str]) -> Any:
-    from google.oauth2 import credentials, service_account
-
-    if "private_key" in info:
-        return service_account.Credentials.from_service_account_info(info, scopes=scopes)
-    if "refresh_token" in info:
-        user = credentials.Credentials.from_authorized_user_info(info)
-        return user.with_token_uri(info["token_uri"]) if "token_uri" in info else user
-    raise ValueError(
-        "the JSON is neither a service-account key nor user credentials; "
-        "for other kinds set GOOGLE_APPLICATION_CREDENTIALS, or pass a google-auth object"
-    )
-
-
-def _from_token(text: str) -> Any:
-    from google.oauth2 import credentials
-
-    token = text.strip().removeprefix("Bearer ")
-    if not token or not token.isascii() or not token.isprintable() or " " in token:
-        raise ValueError("the token is neither a file that exists nor an access token")
-    return credentials.Credentials(token)
+def _seconds_left(google: Any) -> float:
+    """How long the token still works; 0 if that is unknown."""
+    if google.token is None or google.expiry is None:
+        return 0
+    return max(0, float(google.expiry.replace(tzinfo=timezone.utc).timestamp()) - time.time())
 
 
 def _can_refresh(google: Any) -> bool:
     """False for a bare access token."""
     return bool(getattr(google, "refresh_token", True) or getattr(google, "refresh_handler", None))
-
-
-def _request_with(seconds: float) -> Any:
-    """google-auth's HTTP callable, with a bound on every wait and no socket kept for a fork."""
-    from google.auth.transport.requests import Request
-
-    def request(*args: Any, **kwargs: Any) -> Any:
-        return Request()(*args, **{**kwargs, "timeout": seconds})
-
-    return request
-
-
-def _hasty_probe() -> Any:
-    """Tries the metadata server once. google-auth would take 12 s to give up on it."""
-    from google.auth import exceptions
-
-    request = _request_with(_PROBE_SECONDS)
-    answered = False
-
-    def probe(*args: Any, **kwargs: Any) -> Any:
-        nonlocal answered
-        try:
-            response = request(*args, **kwargs)
-        except exceptions.TransportError:
-            if answered or _default_file_is_named():
-                raise
-            raise _NoMetadataServer from None
-        answered = True
-        return response
-
-    return probe

@@ -66,7 +66,7 @@ class GcsFileSystem(FileSystem):
         settings = _settings.from_environment({field.name: given[field.name] for field in fields})
         super().__init__(clock=clock)
         shared = Shared(settings, self.clock, fetch_blocking)
-        self._connect(settings, Credentials(settings.credentials, settings.access), shared)
+        self._connect(settings, Credentials(settings), shared)
 
     def _connect(
         self, settings: _settings.Settings, credentials: Credentials, shared: Shared
@@ -82,11 +82,7 @@ class GcsFileSystem(FileSystem):
         """For the fsspec adapter: a sibling that shares this one's caches and connections."""
         old = self._client
         new = _settings.changed(old.settings, settings)
-        same_identity = (new.credentials, new.access) == (
-            old.settings.credentials,
-            old.settings.access,
-        )
-        credentials = old.credentials if same_identity else Credentials(new.credentials, new.access)
+        credentials = old.credentials if old.credentials.suit(new) else Credentials(new)
         sibling = object.__new__(type(self))
         sibling.clock = self.clock
         sibling._connect(new, credentials, old.shared)
