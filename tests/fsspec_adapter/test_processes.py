@@ -100,7 +100,6 @@ def test_exit_saves_open_files_but_not_an_open_transaction(server):
     assert server.get("b", "text") == gzip.decompress(server.get("b", "packed")) == b"data"
 
 
-@pytest.mark.xfail(reason="the wrapper writes its last bytes after GCS can no longer be reached")
 def test_exit_saves_what_fsspecs_own_wrappers_hold(server):
     run(ON_TFFS + "f = fsspec.open('tfgs://b/k', 'w', compression='gzip').open(); f.write('data')")
     assert gzip.decompress(server.get("b", "k")) == b"data"
