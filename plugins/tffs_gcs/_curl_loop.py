@@ -61,10 +61,15 @@ class _Slot:
         self._progress, self._active_at = -1.0, time.monotonic()
         setopt = self.curl.setopt
         setopt(pycurl.URL, exchange.url)
-        if exchange.method in ("GET", "DELETE"):
+        body = exchange.request_body
+        if not isinstance(body, bytes):
+            setopt(pycurl.UPLOAD, 1)
+            setopt(pycurl.INFILESIZE_LARGE, len(body))
+            setopt(pycurl.READFUNCTION, body.reader())
+        elif exchange.method in ("GET", "DELETE"):
             setopt(pycurl.HTTPGET, 1)
-        else:  # libcurl sends straight from these bytes, with no call back into Python.
-            setopt(pycurl.POSTFIELDS, exchange.request_body)
+        else:
+            setopt(pycurl.POSTFIELDS, body)
         setopt(pycurl.CUSTOMREQUEST, exchange.method)
         setopt(pycurl.HTTPHEADER, exchange.request_headers)
         setopt(pycurl.ACCEPT_ENCODING, "gzip" if exchange.decompress else None)
@@ -77,7 +82,10 @@ class _Slot:
         """Let go of the exchange and its bodies."""
         exchange = self.exchange
         del self.exchange
-        if exchange.request_body:
+        if not isinstance(exchange.request_body, bytes):
+            self.curl.setopt(pycurl.UPLOAD, 0)
+            self.curl.setopt(pycurl.READFUNCTION, bytes)
+        elif exchange.request_body:
             self.curl.setopt(pycurl.POSTFIELDS, b"")
         self.curl.setopt(pycurl.WRITEFUNCTION, len)
         return exchange
@@ -215,7 +223,7 @@ class CurlLoop:
             slot.exchange.too_large = code == pycurl.E_FILESIZE_EXCEEDED
             if code in (pycurl.E_PEER_FAILED_VERIFICATION, pycurl.E_SSL_CACERT_BADFILE):
                 message += f"; {NAME_CERTIFICATES}"
-            resent = code == pycurl.E_ABORTED_BY_CALLBACK
+            resent = code in (pycurl.E_ABORTED_BY_CALLBACK, pycurl.E_SEND_FAIL_REWIND)
             self._finish(slot, "the connection closed before a reply" if resent else message)
 
     def _finish(self, slot: _Slot, failure: str | None) -> None:

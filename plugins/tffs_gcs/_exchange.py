@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from tffs._parallel import POLL_SECONDS, raise_if_cancelled, this_thread
+from tffs_gcs._pieces import Pieces
 from tffs_gcs._retry import Transient
 
 NAME_CERTIFICATES = "name the certificates to trust with ca_bundle or REQUESTS_CA_BUNDLE"
@@ -25,7 +26,13 @@ class Exchange:
     """Filled in by the I/O thread. Its fields are final once `done`."""
 
     def __init__(
-        self, method: str, url: str, headers: list[str], body: bytes, route: Route, timeout: float
+        self,
+        method: str,
+        url: str,
+        headers: list[str],
+        body: bytes | Pieces,
+        route: Route,
+        timeout: float,
     ) -> None:
         self.method = method
         self.url = url

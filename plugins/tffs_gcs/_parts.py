@@ -8,12 +8,11 @@ from contextlib import suppress
 from typing import Any
 from xml.sax.saxutils import escape, unescape
 
-import google_crc32c
-
 from tffs.errors import AbortedError, DataLossError, OpError
 from tffs_gcs._client import Client, Pending
 from tffs_gcs._exchange import Exchange
 from tffs_gcs._metadata import fetch
+from tffs_gcs._pieces import Pieces
 from tffs_gcs._replies import Call, Reply
 from tffs_gcs._resources import Resource, crc_in_headers, encode_crc, holds
 from tffs_gcs._retry import Transient, unknown_outcome
@@ -58,13 +57,12 @@ class PartsUpload:
             client.note_lack(_FEATURE)
         return None
 
-    def add(self, data: bytes) -> None:
+    def add(self, data: Pieces, crc: int) -> None:
         while self._unconfirmed and (
             self._unconfirmed[0].ready
             or sum(self._in_flight.copy().values()) + len(data) > _IN_FLIGHT_BYTES
         ):
             self._confirm_oldest()
-        crc = google_crc32c.value(data)
         number = len(self._etags) + len(self._unconfirmed) + 1
         call = self._call("PUT", {"X-Goog-Hash": f"crc32c={encode_crc(crc)}"}, partNumber=number)
         call.body = data
@@ -90,9 +88,7 @@ class PartsUpload:
             in_flight.pop(ticket, None)
             raise
 
-    def finish(self, last: bytes, size: int, crc: int) -> Resource:
-        if last:
-            self.add(last)
+    def finish(self, size: int, crc: int) -> Resource:
         while self._unconfirmed:
             self._confirm_oldest()
         parts = "".join(

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
 from tffs import errors
+from tffs_gcs._pieces import Pieces
 from tffs_gcs._retry import Doubt, Transient, unknown_outcome
 
 _ERROR_OF_STATUS: dict[int, type[errors.OpError]] = {
@@ -37,7 +38,7 @@ class Call:
     query: Mapping[str, object] = dataclasses.field(default_factory=dict)
     """Parameters that are None are left out."""
     headers: Mapping[str, str] = dataclasses.field(default_factory=dict)
-    body: bytes = b""
+    body: bytes | Pieces = b""
     reply: Literal["json", "media", "other"] = "json"
     changes: bool = False
     """Whether it changes what users see, so that a lost reply leaves the outcome in doubt."""

@@ -4,21 +4,19 @@ from __future__ import annotations
 
 import errno
 
-import google_crc32c
-
 from tffs._os_errors import errno_error
 from tffs_gcs._client import Client
 from tffs_gcs._insert import insert
 from tffs_gcs._parts import PartsUpload
+from tffs_gcs._pieces import Pieces
 from tffs_gcs._resources import Resource
 from tffs_gcs._resumable import ResumableUpload
-from tffs_gcs._settings import KIB, MIB
+from tffs_gcs._settings import MIB
 from tffs_gcs._target import Target
 
 MAX_PARTS = 10_000
 MAX_OBJECT_BYTES = 5 << 40
 FIRST_PART_BYTES = 8 * MIB
-_GATHERED_BYTES = 64 * KIB
 
 
 def part_size(index: int, expected_size: int) -> int:
@@ -39,9 +37,8 @@ class Upload:
         self._expected_size = expected_size
         self._session: PartsUpload | ResumableUpload | None = None
         self._parts = self._crc = 0
-        self._room = part_size(0, expected_size)
-        # Large writes are kept as they came and copied once, when their part is joined.
-        self._pieces: list[bytes | bytearray | memoryview] = []
+        self._part_size = part_size(0, expected_size)
+        self._buffered = Pieces()
 
     @property
     def has_started(self) -> bool:
@@ -50,33 +47,33 @@ class Upload:
     def write(self, data: bytes) -> None:
         self.size += len(data)
         rest: bytes | memoryview = data
-        while len(rest) > self._room:
+        while len(rest) > (room := self._part_size - len(self._buffered)):
             view = memoryview(rest)
-            self._pieces.append(view[: self._room])
-            rest = view[self._room :]
+            self._buffered.add(view[:room])
+            rest = view[room:]
             self._send_part()
-        self._room -= len(rest)
-        if len(rest) >= _GATHERED_BYTES:
-            self._pieces.append(bytes(rest))  # Copies only a view, which would keep `data` alive.
-        elif self._pieces and isinstance(self._pieces[-1], bytearray):
-            self._pieces[-1] += rest
-        else:
-            self._pieces.append(bytearray(rest))
+        # A view of the tail would keep all of a huge write alive while the writer is idle.
+        self._buffered.add(bytes(rest) if len(data) > self._part_size else rest)
 
     def take_buffered(self) -> bytes:
-        pieces, self._pieces = self._pieces, []
-        return b"".join(pieces)
+        return bytes(self._take())
 
     def finish(self) -> Resource:
-        last = self.take_buffered()
         if self._session is None:
-            return insert(self._client, self.target, last)
-        resource = self._session.finish(last, self.size, google_crc32c.extend(self._crc, last))
+            return insert(self._client, self.target, self.take_buffered())
+        last = self._take()
+        last_crc, crc = last.checksums(self._crc)
+        if isinstance(self._session, ResumableUpload):
+            resource = self._session.finish(bytes(last), self.size, crc)
+        else:
+            if last:
+                self._session.add(last, last_crc)
+            resource = self._session.finish(self.size, crc)
         self._session = None
         return resource
 
     def abort(self) -> None:
-        session, self._session, self._pieces = self._session, None, []
+        session, self._session, self._buffered = self._session, None, Pieces()
         if session is not None:
             session.abort()
 
@@ -91,7 +88,14 @@ class Upload:
                 target.name.path,
                 "a stream of unknown length holds at most 531 GiB; upload it from a file instead",
             )
-        part = self.take_buffered()
-        self._crc = google_crc32c.extend(self._crc, part)
-        self._room = part_size(self._parts, self._expected_size)
-        self._session.add(part)
+        part = self._take()
+        part_crc, self._crc = part.checksums(self._crc)
+        self._part_size = part_size(self._parts, self._expected_size)
+        if isinstance(self._session, ResumableUpload):
+            self._session.add(bytes(part))
+        else:
+            self._session.add(part, part_crc)
+
+    def _take(self) -> Pieces:
+        buffered, self._buffered = self._buffered, Pieces()
+        return buffered
