@@ -73,7 +73,23 @@ class ObjectReader(Reader):
             return b""
         if end - offset == self._size:
             return self._source.client.retrier.run(self._source.name.path, self._read_whole)
-        return self._read(offset, end)
+        return self._read_cached(offset, end) or self._read(offset, end)
+
+    def _read_cached(self, offset: int, end: int) -> bytes | None:
+        """The short way, for a small cached read that concerns no checksum and no read-ahead."""
+        first, skip = divmod(offset, self._block_size)
+        count = (skip + end - offset - 1) // self._block_size + 1
+        if count > 2 or not first or offset - skip <= self._seen[0] < end + self._block_size:
+            return None
+        for cursor in self._idle_cursors:
+            if cursor.fetches:
+                return None
+        blocks = self._cache._store.find(self._source, first, first + count)
+        if not isinstance(blocks, list) or len(blocks) < count:
+            return None
+        self._held = offset - skip + (count - 1) * self._block_size, blocks[-1]
+        piece = blocks[0][skip : skip + end - offset]
+        return piece if count == 1 else piece + blocks[1][: end - offset - len(piece)]
 
     def _read_whole(self, _doubt: Doubt) -> bytes:
         """Nothing has been handed out yet, so a mismatch can be tried again."""
