@@ -1,0 +1,87 @@
+"""How the command starts and ends: signals, exit codes and the errors that nothing else took."""
+
+from __future__ import annotations
+
+import io
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+
+import click
+
+from tffs._cli._commands import tffs
+from tffs._cli._console import Console
+from tffs._os_errors import from_os_error
+
+_KILLED_BY = 128  # Plus the signal's number, as shells report it.
+
+
+def main() -> int:
+    """Run as a program of its own."""
+    _prepare_streams()
+    # Unwinding abandons the uploads under way, and removes half-written downloads.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(_KILLED_BY + number))
+    if not sys.flags.dev_mode:
+        sys.excepthook = _report_bug
+    status = run(sys.argv[1:])
+    if status:
+        _drop_unwritten_output()
+    if status == _KILLED_BY + signal.SIGINT:
+        # A shell stops the loop or script around a command only if the signal itself ended it.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGINT)
+    return status
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run one command line, and give its exit code."""
+    console = Console()
+    try:
+        # click's own `main` would print on Ctrl-C, and exit with 1 for it and for a closed pipe.
+        with (
+            suppress(click.exceptions.Exit),
+            tffs.make_context("tffs", list(arguments), obj=console) as context,
+        ):
+            tffs.invoke(context)
+        sys.stdout.flush()
+    except click.UsageError as error:
+        command = error.ctx.command_path if error.ctx else "tffs"
+        console.warn(f"{error.format_message().rstrip('.')}; see '{command} --help'")
+        return 2
+    except KeyboardInterrupt:
+        return _KILLED_BY + signal.SIGINT
+    except BrokenPipeError:
+        return _KILLED_BY + signal.SIGPIPE
+    except OSError as error:  # Every other file is a plugin's, whose errors name their path.
+        console.fail(from_os_error(error, "standard output"))
+    return 1 if console.failures else 0
+
+
+def _prepare_streams() -> None:
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        stream = getattr(sys, name)
+        if stream is None:
+            # It was closed. Data must then fail to pass, so it is opened the wrong way round.
+            flags = os.O_RDONLY if name == "stdout" else os.O_WRONLY
+            setattr(sys, name, os.fdopen(os.open(os.devnull, flags), mode))
+        elif mode == "w" and isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+
+
+def _drop_unwritten_output() -> None:
+    """Python flushes at exit, and would complain of a stream that has failed already."""
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def _report_bug(kind: type[BaseException], error: BaseException, traceback: object) -> None:
+    if not isinstance(error, KeyboardInterrupt):
+        Console().warn(
+            f"{kind.__name__}: {error}; this is a bug in tffs or in a plugin; "
+            "set PYTHONDEVMODE=1 to see the traceback"
+        )
