@@ -1,0 +1,143 @@
+"""Saved results as Markdown."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+from .clients import CLIENTS, PEERS, TUNED, TUNED_PEERS
+from .clients.base import KIB, MIB
+from .targets import Json, best_peer, further_checks, median, ratio, verdict
+from .workloads import MAIN, WORKLOADS
+
+_SINGLE = "†"
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [f"| {' | '.join(row)} |" for row in (header, *rows)]
+    return "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]])
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return ""
+    return f"{value:,.{3 if value < 0.1 else 2 if value < 10 else 1}f}"
+
+
+def markdown(results: Json) -> str:
+    races = results["workloads"]
+    main = {name: race for name, race in races.items() if name in MAIN}
+    sections = {
+        "Seconds, with every client at its defaults": main and _defaults(main),
+        "Seconds, with the peers tuned": main and _tuned(main),
+        "Further targets": _further(races),
+        "Tuned settings": "\n".join(_settings(races)),
+        "Notes": "\n".join(_notes(races)),
+        "Every figure": _details(races),
+    }
+    parts = [f"### {title}\n\n{body}" for title, body in sections.items() if body]
+    return "\n\n".join([_method(results), *parts])
+
+
+def _method(results: Json) -> str:
+    versions = ", ".join(f"{name} {version}" for name, version in results["versions"].items())
+    caveat = "" if results["scale"] == 1 else " The sizes and targets below are those of scale 1."
+    return (
+        f"Modelled figures from the fake server, not from GCS. Medians of {results['repeats']} "
+        f"({_SINGLE}: a single run) at scale {results['scale']:g}, on {results['machine']}, "
+        f"with {versions}.{caveat}"
+    )
+
+
+def _seconds(race: Json, contender: str) -> str:
+    entry = race["contenders"].get(contender, {})
+    if "failed" in entry:
+        return "failed"
+    return number(median(race, contender)) + _SINGLE * (len(entry.get("runs", ())) == 1)
+
+
+def _row(race: Json, contenders: Sequence[str], *, tuned: bool) -> tuple[list[str], float | None]:
+    best, seconds = best_peer(race, tuned=tuned)
+    cells = [f"**{_seconds(race, c)}**" if c == best else _seconds(race, c) for c in contenders]
+    return cells, ratio(median(race, "tffs"), seconds)
+
+
+def _defaults(races: Json) -> str:
+    contenders, rows = ("tffs", *PEERS), []
+    for name, race in races.items():
+        cells, value = _row(race, contenders, tuned=False)
+        title, target = WORKLOADS[name].title, WORKLOADS[name].target
+        judged = [number(value), number(target), verdict(value, target)]
+        rows.append([f"{name}: {title}", *cells, *judged])
+    return table(["Workload", *contenders, "tffs / best peer", "At most", "Verdict"], rows)
+
+
+def _tuned(races: Json) -> str:
+    if not any(median(race, peer) for race in races.values() for peer in TUNED_PEERS):
+        return ""
+    rows = []
+    for name, race in races.items():
+        cells, value = _row(race, ("tffs", *TUNED_PEERS), tuned=True)
+        rows.append([name, *cells, number(value)])
+    header = ["Workload", "tffs, at its defaults", *PEERS, "tffs / best peer, tuned or not"]
+    return table(header, rows) + "\n\nAn empty cell: no setting is known to help."
+
+
+def _further(races: Json) -> str:
+    rows = []
+    for name, what, value, limit in further_checks(races):
+        judged = [number(value) or "not measured", number(limit), verdict(value, limit)]
+        rows.append([f"{name}: {WORKLOADS[name].title}", what, *judged])
+    return table(["Workload", "tffs's", "Measured", "At most", "Verdict"], rows) if rows else ""
+
+
+def _entries(races: Json) -> Iterator[tuple[str, str, Json]]:
+    for name, race in races.items():
+        for contender, entry in race["contenders"].items():
+            yield name, contender, entry
+
+
+def _setting(name: str, value: Any) -> str:
+    if name == "call":
+        return f"`{value}`"
+    if name.endswith("_size") and value % KIB == 0:
+        value = f"{value // KIB} KiB" if value % MIB else f"{value // MIB} MiB"
+    return f"`{name}={value}`"
+
+
+def _settings(races: Json) -> Iterator[str]:
+    rows = [
+        [contender.removesuffix(TUNED), name, ", ".join(_setting(*s) for s in settings.items())]
+        for name, contender, entry in _entries(races)
+        if (settings := entry.get("settings"))
+    ]
+    if rows:
+        yield table(["Peer", "Workload", "Settings"], sorted(rows, key=lambda row: row[0]))
+
+
+def _notes(races: Json) -> Iterator[str]:
+    reasons: dict[str, list[str]] = {}
+    for name, contender, entry in _entries(races):
+        if "runs" not in entry:
+            reason = entry.get("absent") or f"failed ({entry['failed']})"
+            reasons.setdefault(f"{contender} {reason}", []).append(name)
+    for reason, names in reasons.items():
+        yield f"- {reason}: {', '.join(names)}."
+    present = {contender for _, contender, _ in _entries(races)}
+    for name, client in CLIENTS.items():
+        if client.note and name in present:
+            yield f"- {name} {client.note}."
+
+
+def _details(races: Json) -> str:
+    columns: dict[str, tuple[str, Callable[[Any], str]]] = {
+        "CPU s": ("cpu", number),
+        "Peak MiB": ("memory", lambda size: f"{size / MIB:,.0f}"),
+        "Requests": ("requests", lambda count: f"{count:,.0f}"),
+        "MiB moved": ("bytes", lambda size: number(size / MIB)),
+    }
+    rows = []
+    for name, contender, entry in _entries(races):
+        if times := [run["seconds"] for run in entry.get("runs", ())]:
+            race, spread = races[name], f"{number(min(times))} to {number(max(times))}"
+            figures = [show(median(race, contender, key)) for key, show in columns.values()]
+            rows.append([name, contender, _seconds(race, contender), spread, *figures])
+    return table(["Workload", "Client", "Seconds", "Range", *columns], rows)

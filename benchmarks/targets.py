@@ -1,0 +1,92 @@
+"""Medians, ratios and verdicts, from saved results."""
+
+import math
+import statistics
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from .clients import TUNED
+from .clients.base import MIB
+from .jobs import Scatter
+from .workloads import FURTHER, WORKLOADS
+
+Json = dict[str, Any]
+_PAGE = 1000
+# "No more memory": the peaks of two like runs differ by a few per cent.
+_SAME_MEMORY = 1.1
+
+
+class Check(NamedTuple):
+    workload: str
+    what: str
+    value: float | None  # None: a figure that it needs was not measured.
+    limit: float | None
+
+
+def median(race: Json, contender: str, figure: str = "seconds") -> float | None:
+    runs = race["contenders"].get(contender, {}).get("runs")
+    return statistics.median(run[figure] for run in runs) if runs else None
+
+
+def best_peer(race: Json, *, tuned: bool = False) -> tuple[str, float | None]:
+    """The fastest peer at its defaults or, with `tuned`, at any settings."""
+    times = {
+        name: seconds
+        for name in race["contenders"]
+        if name != "tffs" and (tuned or not name.endswith(TUNED))
+        if (seconds := median(race, name))
+    }
+    return min(times.items(), key=lambda item: item[1]) if times else ("a peer", None)
+
+
+def ratio(ours: float | None, theirs: float | None) -> float | None:
+    return ours / theirs if ours is not None and theirs else None
+
+
+def verdict(value: float | None, limit: float | None) -> str:
+    if value is None or limit is None:
+        return ""
+    return "met" if value <= limit else "**missed**"
+
+
+def further_checks(races: Json) -> Iterator[Check]:
+    for name, race in races.items():
+        yield from _waste(name, race)
+        workload = WORKLOADS[name]
+        if name in FURTHER and workload.target:
+            peer, seconds = best_peer(race)
+            value = ratio(median(race, "tffs"), seconds)
+            yield Check(name, f"time over that of {peer}", value, workload.target)
+        if workload.tls:
+            value = ratio(median(race, "tffs", "cpu"), median(race, "gcsfs", "cpu"))
+            yield Check(name, "client CPU over that of gcsfs", value, 1)
+        if workload.baseline in races:
+            base = races[workload.baseline]
+            time, memory = (
+                ratio(median(race, "tffs", figure), median(base, "tffs", figure))
+                for figure in ("seconds", "memory")
+            )
+            over = f"over that of {workload.baseline}"
+            if workload.stragglers:
+                stalled = median(race, "tffs", "stalls")  # Too small a run meets none.
+                yield Check(name, f"time {over}", time if stalled else None, 1.5)
+            else:
+                yield Check(name, f"time {over}", time, 12)
+                limit = _SAME_MEMORY if workload.job.kind == "stream" else None
+                yield Check(name, f"peak memory {over}", memory, limit)
+
+
+def _waste(name: str, race: Json) -> Iterator[Check]:
+    size, kind = race["size"], WORKLOADS[name].job.kind
+    fetched, requests = median(race, "tffs", "bytes_read"), median(race, "tffs", "requests")
+    if name in ("stream", "whole"):
+        yield Check(name, "bytes fetched over the size", ratio(fetched, size * MIB), 1)
+    elif kind == "scatter":
+        value = ratio(fetched, size * Scatter.read_size)
+        yield Check(name, "bytes fetched over bytes read", value, 4)
+    elif kind == "first-bytes":
+        yield Check(name, "MiB fetched", ratio(fetched, MIB), 1)
+    elif kind == "find":
+        pages = math.ceil(size / _PAGE)
+        what = "requests over those of a serial listing"
+        yield Check(name, what, ratio(requests, pages), 2 if pages > 1 else 1)
