@@ -163,8 +163,6 @@ GCS = {
         ("(?!makedirs).*", ".*(orphan|under-file).*", _as_if_missing("orphan", "under-file")),
     ],
     "a file and a directory can have the same name": [
-        ("mkdir", "file|empty|binary|other|odd", lambda case: f"ok | {NAMES[case.kind]}/"),
-        ("mkdir", "bytes", "ok | file/"),
         ("GFile close", "dir|hollow", _as_if_missing("dir", "hollow")),
         (".* overwrite", "(file|other)>(dir|hollow)", _as_if_missing("dir", "hollow")),
         (r"([wa]\+?|r\+)b? .*", "dir", _written_beside_directory),

@@ -30,6 +30,8 @@ def mkdir(path: AnyPath) -> None:
     if not text:
         return
     try:
+        if fs.implicit_directories:  # Such a store would put a directory beside a file.
+            _refuse_if_taken(text, "file already exists")
         fs.create_dir(text)
     except AlreadyExistsError:
         if not isdir(text):
@@ -114,12 +116,12 @@ def _guarding_target(dst: AnyPath, overwrite: bool) -> Iterator[None]:
         raise
 
 
-def _refuse_if_taken(path: AnyPath) -> None:
+def _refuse_if_taken(
+    path: AnyPath, cause: str = "file already exists, and overwrite is False"
+) -> None:
     try:
         taken = exists(path)
     except PermissionDeniedError:  # The right to create does not need the right to look.
         return
     if taken:
-        raise errno_error(
-            errno.EEXIST, os.fsdecode(path), "file already exists, and overwrite is False"
-        ) from None
+        raise errno_error(errno.EEXIST, os.fsdecode(path), cause) from None
