@@ -84,6 +84,8 @@ def test_where_things_go(tffs, server, arguments, added):
         (["cp", "f", ""], "cannot be empty"),
         (["cp", "f", "gs:/b/f"], "two slashes"),
         (["cp", "f", "gs://nope"], "does not exist"),
+        (["mv", "f", "d", "gs://nope/x/"], "does not exist"),
+        (["mv", "d", "gs://"], "bucket is missing"),
         (["cp", "f", "./f"], "the same"),
         (["mv", "f", "."], "the same"),
         (["mv", "d", "."], "the same"),

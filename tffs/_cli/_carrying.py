@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import functools
 import os
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -15,11 +16,15 @@ from tffs._os_errors import errno_error
 from tffs._parallel import parallel_map
 from tffs._paths import parent_path
 from tffs._transfer import Progress, copy_file
+from tffs._tree import returning_errors
 from tffs.errors import (
     AlreadyExistsError,
+    CancelledError,
     FailedPreconditionError,
     InvalidArgumentError,
     NotFoundError,
+    OpError,
+    UnauthenticatedError,
 )
 
 # A large file moves in parallel parts itself, each of which takes memory.
@@ -36,13 +41,27 @@ def for_each_file(
     large = [step for step in steps if step.stat.length >= LARGE_BYTES]
     with console.progress(label, len(steps), sum(step.stat.length for step in steps)) as progress:
 
-        def take(step: Step) -> bool | None:
+        def take(step: Step) -> bool:
             with progress.file(step.stat.length) as report:
-                return console.attempt(lambda: action(step, report))
+                outcome = returning_errors(functools.partial(action, step))(report)
+                if isinstance(outcome, OpError):
+                    _raise_if_hopeless(step, outcome)
+                    console.fail(outcome)
+            return outcome is True
 
         outcomes = parallel_map(take, small, workers)
         outcomes += parallel_map(take, large, min(workers, _LARGE_AT_ONCE))
     return [step for step, outcome in zip(small + large, outcomes, strict=True) if outcome]
+
+
+def _raise_if_hopeless(step: Step, error: OpError) -> None:
+    """End the command on a failure that every other file would meet too."""
+    if isinstance(error, CancelledError | UnauthenticatedError):
+        raise error
+    if isinstance(error, NotFoundError) and (bucket := step.target.bucket) is not None:
+        outcome = returning_errors(Place.look)(bucket)
+        if isinstance(outcome, NotFoundError):
+            raise outcome
 
 
 def copy_step(step: Step, report: Progress, overwrite: bool = True) -> None:

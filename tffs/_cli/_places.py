@@ -40,9 +40,15 @@ class Place(NamedTuple):
         return os.path.islink(self.local_name or "")
 
     @property
-    def is_bucket(self) -> bool:
+    def bucket(self) -> Place | None:
         scheme, rest = split_scheme(self.path)
-        return scheme in ("gs", "gcs", "tfgs") and "/" not in rest.removesuffix("/")
+        if scheme not in ("gs", "gcs", "tfgs"):
+            return None
+        return Place(self.fs, self.path.removesuffix(rest) + rest.partition("/")[0])
+
+    @property
+    def is_bucket(self) -> bool:
+        return self.bucket is not None and self.path in (self.bucket.path, self.bucket.path + "/")
 
     @property
     def is_nameless(self) -> bool:

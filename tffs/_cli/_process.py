@@ -54,7 +54,7 @@ def run(arguments: Sequence[str]) -> int:
         return _KILLED_BY + signal.SIGINT
     except BrokenPipeError:
         return _KILLED_BY + signal.SIGPIPE
-    except OSError as error:  # Every other file is a plugin's, whose errors name their path.
+    except OSError as error:  # A plugin's errors name their own path, and keep it.
         console.fail(from_os_error(error, "standard output"))
     return 1 if console.failures else 0
 

@@ -62,6 +62,8 @@ def inside(directory: Place, name: str, source: Place) -> Place:
 
 def is_directory_target(target: Place, *, for_file: bool) -> bool:
     """Whether a single source goes into `target`, rather than taking its name."""
+    if target.is_bucket and not target.name:
+        target.look()  # This refuses `gs://`, where a source's name would become the bucket's.
     if target.path.endswith("/") or target.is_bucket:
         return True
     if for_file and target.fs.implicit_directories:  # A file there is replaced unseen.
