@@ -60,7 +60,8 @@ def _object_to_read(service: Service, request: Request) -> StoredObject:
     lifetime = service.quirks.stale_anonymous_reads
     if not lifetime or request.token or "generation" in request.query:
         return service.addressed(request, "objects.get")[1]
-    key = request.record.bucket, request.record.name
+    url = "" if service.quirks.cache_ignores_query else request.target
+    key = request.record.bucket, request.record.name, url
     if key in service.edge_cache:
         since, stored = service.edge_cache[key]
         if not service.older_than(since, lifetime):

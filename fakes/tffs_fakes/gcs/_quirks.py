@@ -20,6 +20,7 @@ class Quirks:
     long_suffix_status: int = 206  # or 200, 416: `bytes=-n` of a shorter object
     always_inflate: bool = False
     stale_anonymous_reads: float = 0
+    cache_ignores_query: bool = False
 
     # Repeated calls.
     idempotency_tokens: bool = False

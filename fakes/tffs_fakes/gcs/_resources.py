@@ -47,6 +47,7 @@ class StoredObject:
     has_md5: bool = True
     components: int | None = None
     deleted: int | None = None
+    retained: bool = False
     _texts: dict[str | None, str] = field(default_factory=dict, init=False)
 
     @property
@@ -174,6 +175,7 @@ _FIELDS: dict[str, Callable[[StoredObject], object]] = {
     "updated": lambda o: timestamp(o.updated),
     "timeStorageClassUpdated": lambda o: timestamp(o.created),
     "timeFinalized": lambda o: timestamp(o.created),
+    "retentionExpirationTime": lambda o: "2200-01-01T00:00:00.000Z" if o.retained else None,
     "timeDeleted": lambda o: None if o.deleted is None else timestamp(o.deleted),
 }
 # Real fields, which may be selected although the fake has no value for them.
@@ -185,6 +187,5 @@ _NEVER_SET = {
     "owner",
     "restoreToken",
     "retention",
-    "retentionExpirationTime",
     "softDeleteTime",
 }

@@ -64,7 +64,7 @@ class Service:
         self.running: list[Operation] = []
         self.rewrites: dict[str, Rewrite] = {}
         self.answers: dict[tuple[str, ...], tuple[int, Reply]] = {}
-        self.edge_cache: dict[tuple[str, str], tuple[int, StoredObject]] = {}
+        self.edge_cache: dict[tuple[str, ...], tuple[int, StoredObject]] = {}
         self._last_writes: dict[tuple[str, str], int] = {}
 
     def older_than(self, since: int, seconds: float | None) -> bool:

@@ -113,9 +113,11 @@ class Store:
         self, bucket: Bucket, name: str, data: Data, attributes: Json, md5_up_to: int
     ) -> StoredObject:
         now, generation = self.now(), self.next_generation()
-        return StoredObject(
+        stored = StoredObject(
             self.base_url, bucket.name, name, data, attributes, generation, now, now, md5_up_to
         )
+        stored.retained = bucket.retention
+        return stored
 
 
 def folders_of(path: str) -> Iterator[str]:
