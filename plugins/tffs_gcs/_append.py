@@ -8,6 +8,7 @@ from tffs.errors import (
     AbortedError,
     FailedPreconditionError,
     OpError,
+    PermissionDeniedError,
     UnavailableError,
     UnknownError,
 )
@@ -16,12 +17,13 @@ from tffs_gcs._insert import insert
 from tffs_gcs._metadata import fetch
 from tffs_gcs._names import Name, temporary_beside
 from tffs_gcs._replies import Call, json_call
-from tffs_gcs._resources import Resource, generation_of, is_gzip
+from tffs_gcs._resources import Resource, generation_of, is_gzip, nanos_of
 from tffs_gcs._retry import Conflict
 from tffs_gcs._target import (
     GuardFailed,
     TakenAfterLostReply,
     Target,
+    descends_from,
     settle,
     signatures_of,
     successor_of,
@@ -46,6 +48,23 @@ def refuse_gzip(name: Name, resource: Resource | None) -> None:
             f"{name.path}; cannot append to an object stored with Content-Encoding: gzip; "
             "read it, and write it again whole"
         )
+
+
+def _refuse_retained(client: Client, name: Name, resource: Resource | None) -> None:
+    """GCS would refuse the compose, and then retain the temporary object too."""
+    until = (resource or {}).get("retentionExpirationTime")
+    if until and nanos_of(until) > client.clock.now_nanos():
+        raise PermissionDeniedError(
+            f"{name.path}; cannot append: the bucket's retention policy fixes this object until "
+            f"{until}; write the rest under another name"
+        )
+
+
+def replaced_after_flush(name: Name) -> AbortedError:
+    return AbortedError(
+        f"{name.path}; another writer replaced or deleted the object after this one flushed it, "
+        "so the rest was not written"
+    )
 
 
 class Append:
@@ -79,6 +98,8 @@ class Append:
         return "0" if self._base is None else generation_of(self._base)
 
     def write(self, data: bytes) -> None:
+        if data and not self.size:
+            _refuse_retained(self._client, self._target.name, self._base)
         self._upload.write(data)
 
     def finish(self) -> Resource:
@@ -123,14 +144,8 @@ class Append:
         name = self._target.name
         current = fetch(self._client, name)
         refuse_gzip(name, current)
-        is_ours = current is not None and (
-            generation_of(current) == self._generation or successor_of(self._generation, current)
-        )
-        if self._owned and not is_ours:
-            raise AbortedError(
-                f"{name.path}; another writer replaced or deleted the object after this one "
-                "flushed it, so the rest was not written"
-            )
+        if self._owned and (current is None or not descends_from(self._generation, current)):
+            raise replaced_after_flush(name)
         return current
 
     def _compose(self, target: Target, base: Resource | None, small: bytes | None) -> Resource:
@@ -156,9 +171,10 @@ class Append:
             raise
         if reply.is_missing:  # A replaced source may be noticed before the precondition is.
             if not reply.doubt.may_have_acted and fetch(client, self._temporary) is None:
-                raise AbortedError(
-                    f"{name.path}; the appended bytes were deleted before they landed"
-                )
+                if small is None:
+                    cause = "the appended bytes were deleted before they landed"
+                    raise AbortedError(f"{name.path}; {cause}")
+                self._uploaded = None
             reply.status = 412
         return settle(client, target, reply)
 

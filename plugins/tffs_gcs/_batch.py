@@ -9,10 +9,10 @@ from collections.abc import Sequence
 
 from tffs._parallel import parallel_map
 from tffs._tree import returning_errors
-from tffs.errors import OpError
+from tffs.errors import OpError, UnknownError
 from tffs_gcs._client import Client, Pending, with_query
 from tffs_gcs._replies import Call, Reply
-from tffs_gcs._retry import Doubt, Transient
+from tffs_gcs._retry import Doubt, Transient, unknown_outcome
 
 MAX_CALLS = 100
 _FEATURE = "batch call"
@@ -47,14 +47,18 @@ class Batch:
             try:
                 doubt = client.retrier.run(self._path, self._attempt, changes=self._changes)
             except OpError as error:
-                return [self._results.get(i, error) for i in range(len(self._calls))]
+                for index in self._unanswered():  # Each error names its own path.
+                    cause = error.message.removeprefix(self._path)
+                    self._results[index] = type(error)(self._calls[index].path + cause)
         rest = self._unanswered()
         singles = parallel_map(
             returning_errors(client.call), [self._calls[i] for i in rest], _WORKERS_WITHOUT_BATCH
         )
         for index, result in zip(rest, singles, strict=True):
             if isinstance(result, Reply):
-                result.doubt.may_have_acted |= doubt.may_have_acted
+                result.doubt.add(doubt)
+            elif self._changes and doubt.reply_lost and not isinstance(result, UnknownError):
+                result = unknown_outcome(self._calls[index].path, result)
             self._results[index] = result
         return [self._results[index] for index in range(len(self._calls))]
 
@@ -82,22 +86,25 @@ class Batch:
         reply = first.attempt(doubt) if first else self._client.attempt(self._envelope(), doubt)
         boundary = re.search(r'boundary="?([^";]+)', reply.headers.get("content-type", ""))
         parts = reply.body.split(b"--" + boundary[1].encode()) if boundary and reply.ok else []
-        answers = [match for part in parts if (match := _PART.search(part))]
-        if not answers:
-            # An emulator's batch may have acted without saying which answer is whose.
-            doubt.may_have_acted |= reply.ok
-            if reply.status not in (401, 403):
-                self._client.note_lack(_FEATURE)
-            return doubt
-        failure = None
-        for answer in answers:
-            index, status = int(answer[1]), int(answer[2])
-            try:
-                if status != 401:  # Alone, the call refreshes its token.
-                    call, body = self._calls[index], answer[3].strip()
-                    self._results[index] = Reply(call, status, {}, body, dataclasses.replace(doubt))
-            except Transient as transient:
-                failure = transient
+        answers = {int(match[1]): match for part in parts if (match := _PART.search(part))}
+        if not answers and reply.status not in (401, 403):
+            self._client.note_lack(_FEATURE)
+        earlier, failure = dataclasses.replace(doubt), None
+        for index in self._unanswered():
+            answer = answers.get(index)
+            if answer is None:  # An emulator may act without saying which answer is whose.
+                doubt.may_have_acted |= reply.ok
+            elif (status := int(answer[2])) != 401:  # Alone, the call refreshes its token.
+                call, body, own = (
+                    self._calls[index],
+                    answer[3].strip(),
+                    dataclasses.replace(earlier),
+                )
+                try:
+                    self._results[index] = Reply(call, status, {}, body, own)
+                except Transient as transient:
+                    doubt.add(transient)
+                    failure = transient
         if failure is not None:
             raise failure
         return doubt

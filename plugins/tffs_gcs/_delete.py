@@ -118,28 +118,37 @@ def delete_dir(client: Client, directory: Name) -> None:
         raise FailedPreconditionError(f"{directory.path}; this is a bucket, which is not removed")
     if not entries:
         require_empty_directory(client, directory)
+    is_folder = _folders.is_hierarchical(client, directory)  # May fail, so before any change.
     for marker in entries:
         if "generation" in marker:
             delete_generation(
                 client, directory._replace(key=directory.prefix), generation_of(marker)
             )
-    if _folders.is_hierarchical(client, directory):
+    if is_folder:
         _folders.delete(client, directory)
 
 
 def delete_tree(client: Client, root: Name) -> None:
     """Delete a file, a directory or both. An object that is written meanwhile may stay."""
     as_file = None if root.is_directory_name else client.start(get_call(root))
-    layout = _folders.Layout(client, root)
+    layout = _folders.Layout(client, root, insist=True)
     in_flight: deque[Name] = deque()
 
     def calls() -> Iterator[list[Call]]:
         query = {"fields": "nextPageToken,items(name,generation)"}
+        is_directory = False
         for page in Listing(client, root, root.prefix, query):
             names = [root.sibling(item["name"]) for item in page.items]
+            is_directory = is_directory or bool(names)
             in_flight.extend(names)
             yield list(map(_delete_call, names, map(generation_of, page.items)))
-        if as_file is not None and (resource := resource_in(as_file.result())):
+        reply = as_file and as_file.result()
+        # A grant on the prefix `d/` does not cover the name `d`.
+        if (
+            reply
+            and not (is_directory and reply.status == 403)
+            and (resource := resource_in(reply))
+        ):
             in_flight.append(root)
             yield [_delete_call(root, generation_of(resource))]
 

@@ -25,13 +25,14 @@ class Layout:
     An endpoint or a caller that cannot tell is treated as flat.
     """
 
-    def __init__(self, client: Client, name: Name) -> None:
+    def __init__(self, client: Client, name: Name, *, insist: bool = False) -> None:
+        """`insist` asks even after a refusal, which a grant on another prefix may explain."""
         self._client = client
         self._bucket = name.bucket
         self._key = cache_key(client, name._replace(key=""))
         self._request = None
         known = client.shared.hierarchical.lookup(self._key) is not None
-        if not known and name.bucket not in client.denied_layouts:
+        if not known and (insist or name.bucket not in client.denied_layouts):
             url, query = f"{name.bucket_url}/storageLayout", {"prefix": name.prefix or None}
             self._request = client.start(Call("GET", url, name.path, query))
 
@@ -42,7 +43,7 @@ class Layout:
         if self._request is None:
             return None
         reply = self._request.result()
-        if reply.status in (401, 403):
+        if reply.status in (400, 401, 403):  # 400: a requester who does not pay.
             self._client.denied_layouts.add(self._bucket)
             return None
         if reply.is_missing and reply.body:  # The bucket may yet be made.
@@ -50,8 +51,8 @@ class Layout:
         return bool(reply.json.get("hierarchicalNamespace", {}).get("enabled"))
 
 
-def is_hierarchical(client: Client, name: Name) -> bool:
-    return Layout(client, name).is_hierarchical()
+def is_hierarchical(client: Client, name: Name, *, insist: bool = False) -> bool:
+    return Layout(client, name, insist=insist).is_hierarchical()
 
 
 def _url(folder: Name) -> str:

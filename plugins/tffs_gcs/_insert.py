@@ -7,6 +7,7 @@ import os
 
 import google_crc32c
 
+from tffs.errors import DataLossError
 from tffs_gcs._client import Client
 from tffs_gcs._replies import Call, Reply
 from tffs_gcs._resources import Resource, encode_crc, holds
@@ -24,7 +25,10 @@ def insert(client: Client, target: Target, data: bytes) -> Resource:
     )
 
     def verify(reply: Reply) -> None:
-        if is_checksum_refusal(reply) or (reply.ok and not holds(reply.json, len(data), crc)):
+        stored_wrong = reply.ok and not holds(reply.json, len(data), crc)
+        if stored_wrong and target.guard is not None:  # Our own object would fail a second try.
+            raise DataLossError(f"{reply.call.path}; the stored object does not match its checksum")
+        if stored_wrong or is_checksum_refusal(reply):
             raise damaged_on_the_way()
 
     call = Call(

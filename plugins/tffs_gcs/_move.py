@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable
 from typing import TypeVar
 
-from tffs.errors import DataLossError, OpError
+from tffs.errors import DataLossError, InternalError, OpError
 from tffs_gcs._client import Client
 from tffs_gcs._delete import delete_generation
 from tffs_gcs._directories import why_no_file
@@ -18,6 +19,8 @@ from tffs_gcs._retry import Conflict, Doubt, unknown_outcome
 from tffs_gcs._target import already_exists
 
 T = TypeVar("T")
+
+_MAX_CALLS_WITHOUT_PROGRESS = 100
 
 
 def _with_source(
@@ -52,8 +55,11 @@ def move(
 ) -> None:
     """Atomic where the bucket has `moveTo`. `known` is the source as it was just listed."""
 
+    feature = f"move in bucket {src.bucket}"
+
     def move_source(source: Resource) -> None:
-        if src.bucket == dst.bucket and _move_atomically(client, src, source, dst, overwrite):
+        may_have_move = src.bucket == dst.bucket and not client.lacks(feature)
+        if may_have_move and _move_atomically(client, src, source, dst, overwrite):
             return
         # The guard keeps a repeated copy from replacing what a rival wrote after the first.
         old = fetch(client, dst) if overwrite else None
@@ -63,7 +69,13 @@ def move(
             if overwrite:
                 raise Conflict from None
             raise
-        delete_generation(client, src, generation_of(source))
+        if may_have_move:  # Only now is it clear that the call was refused, and not a name.
+            client.note_lack(feature)
+        try:
+            delete_generation(client, src, generation_of(source))
+        except OpError as error:
+            note = f"; it was copied to {dst.path}, and only deleting it failed"
+            raise type(error)(error.message + note) from None
 
     with changing(client, src, dst):
         _with_source(client, src, known, move_source)
@@ -72,10 +84,7 @@ def move(
 def _move_atomically(
     client: Client, src: Name, source: Resource, dst: Name, overwrite: bool
 ) -> bool:
-    """False if the bucket has no such call, and nothing was changed."""
-    feature = f"move in bucket {src.bucket}"
-    if client.lacks(feature):
-        return False
+    """False if the call was refused, as in a bucket without it, and nothing was changed."""
     query = {
         "ifSourceGenerationMatch": generation_of(source),
         "ifGenerationMatch": None if overwrite else "0",
@@ -95,7 +104,6 @@ def _move_atomically(
         raise unknown_outcome(src.path, "a reply was lost, and then another writer came between")
     if reply.status == 412 and not overwrite:
         raise already_exists(dst)
-    client.note_lack(feature)
     return False
 
 
@@ -104,11 +112,16 @@ def _rewrite(client: Client, src: Name, source: Resource, dst: Name, guard: str 
     url = f"{src.url}/rewriteTo/b/{dst.bucket}/o/{dst.quoted}"
     query = {"sourceGeneration": generation_of(source), "ifGenerationMatch": guard}
     headers = {"Content-Type": "application/json"}
+    progress: Counter[object] = Counter()
     while True:
         reply = client.call(Call("POST", url, dst.path, query, headers, changes=True))
         if not reply.ok or reply.json.get("done"):
             break
-        query = {**query, "rewriteToken": reply.json["rewriteToken"]}
+        copied = reply.json.get("totalBytesRewritten")
+        progress[copied] += 1
+        if progress[copied] > _MAX_CALLS_WITHOUT_PROGRESS:
+            raise InternalError(f"{dst.path}; the server's copy of {src.path} makes no progress")
+        query = {**query, "rewriteToken": reply.json.get("rewriteToken")}
     if reply.ok:
         if not same_content(reply.json["resource"], source):
             raise DataLossError(f"{dst.path}; the copy does not match {src.path}")

@@ -90,6 +90,8 @@ class NativeCalls:
             query = target.query("destinationPredefinedAcl")
             call = json_call("POST", f"{name.url}/compose", path, body, query=query, changes=True)
             reply = self._client.call(call)
+            if reply.is_missing and reply.doubt.may_have_acted:
+                reply.status = 412  # A source may have gone since the first try joined them.
             for part in parts if reply.is_missing else ():
                 self._existing(part)
             try:

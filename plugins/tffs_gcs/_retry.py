@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from tffs import Clock
-from tffs.errors import AbortedError, OpError, UnavailableError, UnknownError
+from tffs.errors import AbortedError, CancelledError, OpError, UnavailableError, UnknownError
 from tffs_gcs._counters import Counters
 from tffs_gcs._settings import Settings
 
@@ -62,6 +62,10 @@ class Doubt:
     reply_lost: bool = False
     """The server did not even say that it failed. Enough to call an outcome UNKNOWN."""
 
+    def add(self, other: Doubt | Transient) -> None:
+        self.may_have_acted |= other.may_have_acted
+        self.reply_lost |= other.reply_lost
+
 
 class Retrier:
     def __init__(self, settings: Settings, clock: Clock, counters: Counters) -> None:
@@ -88,9 +92,12 @@ class Retrier:
         while True:
             try:
                 return attempt(doubt)
+            except OpError as error:  # Such as a login that ended between two attempts.
+                if changes and doubt.reply_lost and not isinstance(error, CancelledError):
+                    raise unknown_outcome(path, error) from None
+                raise
             except Transient as failure:
-                doubt.may_have_acted |= failure.may_have_acted
-                doubt.reply_lost |= failure.reply_lost
+                doubt.add(failure)
                 failures = failures or Counter()
                 failures[failure.retries] += 1
                 count, spent = failures[failure.retries], self._clock.monotonic() - started

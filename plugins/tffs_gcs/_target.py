@@ -57,15 +57,16 @@ class Target(NamedTuple):
             "kmsKeyName": self.attributes.get("kmsKeyName"),
         }
 
-    def guarded(self, generation: str, earlier: str = "") -> Target:
+    def guarded(self, generation: str, earlier: str | None = None) -> Target:
         """Require a generation, and sign the write as the one that follows it.
 
-        The signature is `<generation replaced>:<random id>`. It goes before the `earlier` ones,
-        of which as many stay as fit.
+        The signature is `<generation replaced>:<random id>`. An append gives the `earlier` ones,
+        of which as many stay as fit, and its own ends in `+`.
         """
         metadata = dict(self.attributes.get("metadata") or {})
         metadata.pop(WRITES_KEY, None)
-        signatures = [f"{generation}:{os.urandom(8).hex()}", *earlier.split()]
+        own = f"{generation}:{os.urandom(8).hex()}"
+        signatures = [own] if earlier is None else [f"{own}+", *earlier.split()]
         room = _MAX_METADATA_BYTES - _metadata_bytes(metadata) - len(WRITES_KEY)
         count = min(_MAX_REMEMBERED_WRITES, room // (max(map(len, signatures)) + 1))
         if count > 0:
@@ -103,6 +104,12 @@ def successor_of(generation: str, resource: Resource | None) -> str | None:
     return next((s for s in signatures if s.startswith(f"{generation}:")), None)
 
 
+def descends_from(generation: str, resource: Resource) -> bool:
+    """Whether an object is provably that generation, or that one with bytes appended."""
+    successor = successor_of(generation, resource) or ""
+    return generation_of(resource) == generation or successor.endswith("+")
+
+
 def settle(client: Client, target: Target, reply: Reply) -> Resource:
     """The object that a write made. If the write was refused, find out whether it was our own.
 
@@ -111,7 +118,7 @@ def settle(client: Client, target: Target, reply: Reply) -> Resource:
     """
     if reply.ok:
         return reply.json
-    if reply.is_missing and not reply.doubt.may_have_acted:
+    if reply.is_missing and not (reply.call.changes and reply.doubt.reply_lost):
         raise no_bucket(target.name)
     if reply.status != 412:
         raise reply.error()

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from tffs._parallel import parallel_map
 from tffs._tree import raise_undeleted
-from tffs.errors import InvalidArgumentError, NotFoundError
+from tffs.errors import InvalidArgumentError, IsADirectoryError, NotFoundError
 from tffs_gcs import _folders
 from tffs_gcs._client import Client
 from tffs_gcs._delete import delete_dir, delete_folders, delete_generation
@@ -15,7 +15,7 @@ from tffs_gcs._insert import insert
 from tffs_gcs._listing import Listing
 from tffs_gcs._metadata import fetch
 from tffs_gcs._move import move
-from tffs_gcs._names import Name, parse
+from tffs_gcs._names import Name, is_temporary, parse
 from tffs_gcs._resources import Resource, generation_of
 from tffs_gcs._settings import CONCURRENCY
 from tffs_gcs._target import GuardFailed, TakenAfterLostReply, Target, already_exists
@@ -41,7 +41,7 @@ def rename_dir(client: Client, src: Name, dst: Name) -> None:
     """The caller has checked that `src` is a directory, and `dst` missing or empty."""
     if not src.key:
         raise InvalidArgumentError(f"{src.path}; a bucket cannot be renamed")
-    if src.bucket == dst.bucket and dst.key and _folders.is_hierarchical(client, src):
+    if _folders.is_hierarchical(client, src, insist=True) and src.bucket == dst.bucket and dst.key:
         _rename_folder(client, src, dst)
     else:
         _move_objects(client, src, dst)
@@ -66,13 +66,14 @@ def _move_objects(client: Client, src: Name, dst: Name) -> None:
     def move_one(entry: tuple[Resource, Name]) -> None:
         item, target = entry
         source = src.sibling(item["name"])
-        if not target.key:  # The source's marker has no place at the top of a bucket.
+        # A marker has no place at the top of a bucket, and nobody would remove a moved temporary.
+        if not target.key or is_temporary(source.key):
             delete_generation(client, source, generation_of(item))
             return
         try:
             # Only a marker may be there already; a file would be a rival's.
             move(client, source, target, target.is_directory_name, item)
-        except NotFoundError:
+        except (NotFoundError, IsADirectoryError):
             if fetch(client, source) is not None:  # If not, it was deleted meanwhile.
                 raise
 

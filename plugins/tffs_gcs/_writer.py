@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from tffs import WriteMode, Writer
-from tffs.errors import AbortedError, OpError
-from tffs_gcs._append import Append, refuse_gzip
+from tffs.errors import OpError
+from tffs_gcs._append import Append, refuse_gzip, replaced_after_flush
 from tffs_gcs._client import Client
 from tffs_gcs._metadata import changing, fetch
 from tffs_gcs._resources import Resource, generation_of, same_content
-from tffs_gcs._target import GuardFailed, Target, already_exists
+from tffs_gcs._target import GuardFailed, Target, already_exists, descends_from
 from tffs_gcs._upload import Upload
 
 
@@ -79,8 +79,10 @@ class ObjectWriter(Writer):
         assert published is not None
         if "name" not in published:  # A multipart upload's reply is no whole resource.
             current = fetch(self._client, name)
-            if current is None or not same_content(current, published):
-                raise AbortedError(f"{name.path}; another writer changed it after the last flush")
+            if current is None or not (
+                same_content(current, published) or descends_from(generation_of(published), current)
+            ):
+                raise replaced_after_flush(name)
             published = current
         refuse_gzip(name, published)
         return published
