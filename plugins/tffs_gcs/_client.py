@@ -22,7 +22,7 @@ from tffs_gcs._retry import Doubt, Retrier, Transient, log
 from tffs_gcs._settings import Settings
 from tffs_gcs._shared import Shared
 
-_CLEANUP_RETRIES = 3
+_CLEANUP_RETRIES = 4  # Their backoff outlasts GCS's limit of one change a second to a name.
 _CLEANUP_SECONDS = 5.0
 # Google compresses JSON replies only for an agent that has "gzip" in its name.
 _FIXED_HEADERS = ["User-Agent: tffs (gzip)", "Expect:"]

@@ -100,7 +100,13 @@ class GcsFileSystem(FileSystem):
     def _stat(self, path: str, *, time: bool = False, details: bool = False) -> FileStat:
         name = parse(path)
         if not name.is_directory_name:
-            stat = stat_object(self._client, name, time=time, details=details)
+            try:
+                stat = stat_object(self._client, name, time=time, details=details)
+            except PermissionDeniedError:  # A grant on the prefix `d/` does not cover the name `d`.
+                with suppress(PermissionDeniedError):
+                    if _directories.first_entries(self._client, name, 1):
+                        return DIRECTORY
+                raise
             if stat is not None:
                 return stat
         if not _directories.exists(self._client, name):

@@ -42,6 +42,7 @@ class _Range:
     reached: str = ""
     """The name after which the next page is expected."""
     empty_pages: int = 0
+    last_item: str | None = None
 
     def __post_init__(self) -> None:
         self.reached = self.reached or self.start
@@ -126,6 +127,9 @@ class Listing:
             token = None if part.end is not None and names[-1] >= part.end else token
         if names and (part.start or part.end is not None):
             items = [item for item in items if _is_within(item["name"], part)]
+        if names and names[0] == part.last_item and "versions" not in self._query:
+            items = [item for item in items if item["name"] != names[0]]  # Rewritten meanwhile.
+        part.last_item = names[-1] if names else part.last_item
         fresh = [name for name in prefixes if name not in self._seen_prefixes]
         self._seen_prefixes.update(fresh)
         self._entries += len(items) + len(fresh)

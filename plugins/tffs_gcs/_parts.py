@@ -53,7 +53,9 @@ class PartsUpload:
         upload_id = re.search(rb"<UploadId>([^<]+)</UploadId>", reply.body)
         if reply.ok and upload_id:
             return cls(client, target, unescape(upload_id[1].decode()))
-        if reply.status not in (401, 403) and b"<Code>NoSuchBucket<" not in reply.body:
+        # An XML error is about this name, bucket or caller, and comes from a server with the call.
+        is_understood = b"<Error>" in reply.body and b"<Code>NotImplemented<" not in reply.body
+        if reply.status not in (401, 403) and not is_understood:
             client.note_lack(_FEATURE)
         return None
 
