@@ -72,6 +72,7 @@ def _wrappers() -> dict[int, Any]:
     """
     zip_file = getattr(sys.modules.get("zipfile"), "ZipFile", SavedAtExit)
     kinds = (io.BufferedIOBase, io.TextIOBase, zip_file, SavedAtExit)
+    gc.unfreeze()  # Frozen objects are not listed.
     everything = gc.get_objects()
     wanted = {kind for kind in set(map(type, everything)) if issubclass(kind, kinds)}
     return {

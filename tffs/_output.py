@@ -7,7 +7,7 @@ import io
 import sys
 from collections.abc import Callable
 from types import TracebackType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from tffs import _exit
 from tffs._filesystem import FileSystem
@@ -18,6 +18,8 @@ from tffs.errors import AbortedError, OpError
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
+
+_Self = TypeVar("_Self", bound="OutputFile")
 
 _MODE_LETTERS = {"overwrite": "wb", "append": "ab", "create": "xb"}
 
@@ -47,6 +49,7 @@ class OutputFile(io.BufferedIOBase, ForkAware, _exit.SavedAtExit):
     _writer: Writer | None = None
     _closed = True
     _finalized = False
+    _in_with = False
 
     def __init__(
         self, fs: FileSystem, path: str, mode: WriteMode, writer: Writer | None = None
@@ -110,12 +113,18 @@ class OutputFile(io.BufferedIOBase, ForkAware, _exit.SavedAtExit):
         if (writer := self._detach()) is not None:
             writer.abort()
 
+    def __enter__(self: _Self) -> _Self:
+        super().__enter__()
+        self._in_with = True
+        return self
+
     def __exit__(
         self,
         kind: type[BaseException] | None,
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
+        self._in_with = False
         # A local file has no old contents to save, so it keeps its bytes as Python's own do.
         if is_failure(error) and (self._atomic or self._failure is not None):
             self.abort()
@@ -135,6 +144,9 @@ class OutputFile(io.BufferedIOBase, ForkAware, _exit.SavedAtExit):
     def _at_exit(self) -> None:
         if self._writer is not None:
             self._drop()
+
+    def _may_be_failing(self) -> bool:
+        return self._all_or_nothing and _handled_exception() not in (None, self._handling_at_open)
 
     def _is_doomed(self) -> bool:
         return _exit.crashed and self._all_or_nothing
@@ -166,8 +178,7 @@ class OutputFile(io.BufferedIOBase, ForkAware, _exit.SavedAtExit):
             return
         writer = self._usable_writer()
         # Zip and text wrappers flush on their way out of a failed `with`.
-        failing = _handled_exception() not in (None, self._handling_at_open)
-        if (failing and self._all_or_nothing) or self._is_doomed():
+        if self._may_be_failing() or self._is_doomed():
             return
         try:
             action(writer)

@@ -74,7 +74,9 @@ class WriteFile(OutputFile):
         """Publishes nothing."""
 
     def close(self) -> None:
-        if self.autocommit or self._failure is not None:
+        # A text wrapper closes its file on the way out of a failed `with`, before ours ends.
+        must_wait = self._in_with and self._may_be_failing()
+        if (self.autocommit and not must_wait) or self._failure is not None:
             self._finish()
         else:
             self._awaits_commit = True
