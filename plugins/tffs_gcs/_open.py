@@ -28,6 +28,9 @@ from tffs_gcs._shared import Version
 # What an open fetches, if it is unknown how much will be read, and if it is known.
 _FIRST_BYTES = 256 * KIB
 _FIRST_BYTES_OF_SLICE = 1 * MIB
+# These formats keep their index last, so their readers start there, and so does an open.
+_INDEXED_AT_THE_END = (".parquet", ".orc", ".zip", ".npz")
+_INDEX_BYTES = 64 * KIB
 # From this many files on, a bulk read asks for each whole, and that gives it enough parallelism.
 _BULK_FROM = 8
 _BULK_FILE_BYTES = 16 * MIB
@@ -55,6 +58,8 @@ class Opening:
         self._name = name
         self._generation = generation
         self._span = span
+        at_end = name.key.endswith(_INDEXED_AT_THE_END)
+        self._start = span[0] if span else -_INDEX_BYTES if at_end else 0
         self._store = client.shared.cache._store
         self._observation = Observation(client, name) if generation is None else None
         self._cached = self._cached_source()
@@ -86,7 +91,7 @@ class Opening:
         if version is None:
             return None
         source = Source(self._client, self._name, version)
-        start = self._span[0] if self._span and not version.is_gzip else 0
+        start = 0 if version.is_gzip else self._start
         start = min(start, version.size - 1) if start >= 0 else max(0, version.size + start)
         is_cached = not version.size or self._store.has(source, start // self._store.block_size)
         return source if is_cached else None
@@ -98,7 +103,7 @@ class Opening:
 
     def _first_range(self) -> str:
         block_size = self._store.block_size
-        start, end = self._span or (0, None)
+        start, end = self._start, self._span[1] if self._span else None
         if start < 0:  # One block more, so that whole blocks cover what is wanted.
             return f"-{min(-start, self._first_bytes()) + block_size - 1}"
         start -= start % block_size
@@ -130,7 +135,7 @@ class Opening:
             self._whole_up_to = 0
             reply = self._next_reply()
         if reply.status == 416 and not self._first_range().startswith("0-"):
-            self._span = None  # It may be empty, or longer when decoded.
+            self._span, self._start = None, 0  # It may be empty, or longer when decoded.
             reply = self._next_reply()
         if reply.status == 304 and self._cached is not None:
             self._record(self._cached.version)

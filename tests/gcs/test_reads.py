@@ -136,6 +136,18 @@ def test_any_slice_is_right_with_any_cache(gcs, server, noise, settings, size):
         assert reader.read(offset, n) == data[offset : offset + n]
 
 
+@pytest.mark.parametrize("size", [0, 10, 200_000, 3 * MIB + 1])
+def test_an_open_brings_the_index_of_a_format_that_keeps_it_last(gcs, server, traffic, noise, size):
+    fs, data = gcs(), noise(size)
+    server.put("b", "t.parquet", data)
+    reader = fs.open_read("gs://b/t.parquet")
+    traffic()
+    assert reader.read(max(0, size - 64 * KIB), 64 * KIB) == data[-64 * KIB :]
+    assert traffic() == ({}, 0)
+    assert reader.read(0, size) == data
+    assert traffic()[1] <= max(0, size - 64 * KIB)
+
+
 def test_ranges_are_fetched_in_parallel(env, server, noise):
     server.put("b", "k", noise(16 * MIB))
     server.inject(Fault.stall(0.3), kind="read", skip=1, times=None)
