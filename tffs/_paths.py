@@ -13,6 +13,8 @@ AnyPath: TypeAlias = "str | bytes | os.PathLike[str] | os.PathLike[bytes]"
 
 SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+._-]*")
 _URL = re.compile(rf"({SCHEME.pattern})://")
+_TEMPORARY_PREFIX = ".tffs-tmp-"
+_TEMPORARY = re.compile(rf"(?:^|/){re.escape(_TEMPORARY_PREFIX)}[0-9a-f]{{32}}\Z")
 
 
 def as_text(path: AnyPath) -> str:
@@ -42,6 +44,15 @@ def parent_path(path: str) -> str:
     rest = split_scheme(path)[1]
     parent = posixpath.dirname(rest.rstrip("/") or rest)
     return path[: len(path) - len(rest)] + parent
+
+
+def temporary_name() -> str:
+    """A new name of the reserved form, for bytes that are not yet in their place."""
+    return _TEMPORARY_PREFIX + os.urandom(16).hex()
+
+
+def is_temporary(path: str) -> bool:
+    return _TEMPORARY_PREFIX in path and _TEMPORARY.search(path) is not None
 
 
 def clean(path: str) -> str:

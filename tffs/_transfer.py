@@ -87,12 +87,17 @@ def copy_file(
         stream_file(source, src, target, dst, overwrite=overwrite, progress=progress)
 
 
-def path_inside(directory: str, name: str) -> str:
-    """Join a listed name to a directory in which `..` and `//` mean something.
+def path_inside(fs: FileSystem, directory: str, name: str) -> str:
+    """Join a name from another listing to a directory of `fs`. The empty name is the directory.
 
     Raises:
         InvalidArgumentError: the name would lead out of `directory`, or onto another's place.
     """
+    if not name:
+        return directory
+    if fs.implicit_directories:  # Names are literal there, `..` too.
+        return child_path(directory, name)
+    name = name.removesuffix("/")  # A directory may come with its slash.
     if "\0" in name or any(part in ("", ".", "..") for part in name.split("/")):
         raise InvalidArgumentError(
             f"{name!r}; this name has an empty, '.' or '..' part, so it has no place under "

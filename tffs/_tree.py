@@ -46,6 +46,14 @@ def list_if_there(fs: FileSystem, path: str) -> list[tuple[str, FileStat]]:
         raise
 
 
+def _list_unless_gone(fs: FileSystem, path: str) -> list[tuple[str, FileStat]]:
+    """For a directory that was just listed, so that a path too long to open is no absence."""
+    try:
+        return list(fs.list_dir(path))
+    except (NotFoundError, NotADirectoryError):
+        return []
+
+
 def list_recursive(fs: FileSystem, path: str, directories: bool) -> Iterator[tuple[str, FileStat]]:
     prefixes, listings = [""], [list(fs.list_dir(path))]
     while prefixes:
@@ -58,7 +66,7 @@ def list_recursive(fs: FileSystem, path: str, directories: bool) -> Iterator[tup
                     yield prefix + name, stat
         prefixes = deeper
         listings = parallel_map(
-            lambda prefix: list_if_there(fs, child_path(path, prefix)), prefixes, fs.concurrency
+            lambda prefix: _list_unless_gone(fs, child_path(path, prefix)), prefixes, fs.concurrency
         )
 
 

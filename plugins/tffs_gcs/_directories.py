@@ -8,12 +8,13 @@ from collections.abc import Iterator, Mapping
 from tffs import FileStat
 from tffs._handles import DIRECTORY
 from tffs._os_errors import errno_error
+from tffs._paths import is_temporary
 from tffs.errors import NotFoundError, OpError, PermissionDeniedError
 from tffs_gcs import _folders
 from tffs_gcs._client import Client
 from tffs_gcs._listing import LEAN_FIELDS, ONE_LEVEL, Listing, Page
 from tffs_gcs._metadata import fetch, remember_stats
-from tffs_gcs._names import Name, is_temporary
+from tffs_gcs._names import Name
 from tffs_gcs._resources import Resource, file_stat
 
 

@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import os
 import re
 from typing import NamedTuple
 from urllib.parse import quote
 
-from tffs._paths import split_scheme
+from tffs._paths import split_scheme, temporary_name
 from tffs.errors import InvalidArgumentError, IsADirectoryError
 
 _BUCKET = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,221}")
 _MAX_NAME_BYTES = 1024
-_TEMPORARY = ".tffs-tmp-"
-_TEMPORARY_NAME = re.compile(rf"(?:^|/){re.escape(_TEMPORARY)}[0-9a-f]{{32}}\Z")
 
 
 class Name(NamedTuple):
@@ -90,10 +87,6 @@ def _fault_in(key: str) -> str | None:
 
 def temporary_beside(name: Name) -> Name:
     """A new hidden name. It stays in the same directory, where a grant on a prefix holds."""
-    leaf = _TEMPORARY + os.urandom(16).hex()
+    leaf = temporary_name()
     directory = name.key[: name.key.rfind("/") + 1]
     return name._replace(key=leaf if _fault_in(directory + leaf) else directory + leaf)
-
-
-def is_temporary(key: str) -> bool:
-    return _TEMPORARY in key and _TEMPORARY_NAME.search(key) is not None

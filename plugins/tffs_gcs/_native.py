@@ -10,13 +10,14 @@ from typing import Any
 from tffs import FileStat, Reader, WriteMode, Writer
 from tffs._handles import DIRECTORY
 from tffs._os_errors import errno_error
+from tffs._paths import is_temporary
 from tffs.errors import FailedPreconditionError, InvalidArgumentError
 from tffs_gcs import _move
 from tffs_gcs._client import Client, with_query
 from tffs_gcs._directories import directory_name, list_level, why_no_file
 from tffs_gcs._listing import ONE_LEVEL, Listing, no_bucket, paged
 from tffs_gcs._metadata import changing, fetch
-from tffs_gcs._names import Name, is_temporary, parse, parse_file
+from tffs_gcs._names import Name, parse, parse_file
 from tffs_gcs._open import Opening
 from tffs_gcs._replies import Call, json_call
 from tffs_gcs._resources import Resource, file_stat, generation_of, nanos_of

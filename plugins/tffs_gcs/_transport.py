@@ -32,12 +32,16 @@ class Transport:
         That is so at exit, and in a finalizer that has interrupted the I/O thread or a fork.
         """
         loop = None if this_thread.serves_io or _exiting or sys.is_finalizing() else self._serving()
-        if loop is not None:
+        if loop is None:
+            loop = CurlLoop()
             loop.submit(exchange)
+            loop.run(until=lambda: exchange.done)
             return
-        loop = CurlLoop()
-        loop.submit(exchange)
-        loop.run(until=lambda: exchange.done)
+        try:
+            loop.submit(exchange)
+        except BaseException:  # Ctrl-C, before the caller has anything to cancel.
+            exchange.cancel()
+            raise
 
     def close(self) -> None:
         """Stop the thread and close the connections, until the next request."""

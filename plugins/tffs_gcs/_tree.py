@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 
 from tffs._parallel import parallel_map
+from tffs._paths import is_temporary
 from tffs._tree import raise_undeleted
 from tffs.errors import InvalidArgumentError, IsADirectoryError, NotFoundError
 from tffs_gcs import _folders
@@ -15,7 +16,7 @@ from tffs_gcs._insert import insert
 from tffs_gcs._listing import Listing
 from tffs_gcs._metadata import fetch
 from tffs_gcs._move import move
-from tffs_gcs._names import Name, is_temporary, parse
+from tffs_gcs._names import Name, parse
 from tffs_gcs._resources import Resource, generation_of
 from tffs_gcs._settings import CONCURRENCY
 from tffs_gcs._target import GuardFailed, TakenAfterLostReply, Target, already_exists

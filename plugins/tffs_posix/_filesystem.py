@@ -11,7 +11,7 @@ from stat import S_IMODE, S_ISDIR, S_ISREG
 
 from tffs import FileStat, FileSystem, Reader, WriteMode, Writer
 from tffs._os_errors import errno_error, translated
-from tffs._paths import split_scheme
+from tffs._paths import split_scheme, temporary_name
 from tffs._transfer import is_onto_itself, pour, read_chunks
 from tffs._tree import raise_undeleted
 from tffs.errors import InvalidArgumentError, OpError
@@ -141,7 +141,7 @@ class PosixFileSystem(FileSystem):
             if not os.access(name, os.W_OK):
                 raise errno_error(errno.EACCES, path)
             permissions = S_IMODE(old.st_mode)
-        aside = os.path.join(os.path.dirname(name), f".tffs-tmp-{os.urandom(16).hex()}")
+        aside = os.path.join(os.path.dirname(name), temporary_name())
         try:
             pour(chunks, LocalWriter(aside, path, "create", permissions))
             with translated(path):

@@ -8,12 +8,12 @@ from contextlib import suppress
 
 from tffs._cli import _carrying
 from tffs._cli._console import Console
-from tffs._cli._leftovers import ABANDONED_SECONDS, is_leftover, sweep
+from tffs._cli._leftovers import ABANDONED_SECONDS, sweep
 from tffs._cli._places import Place, Tree, ancestors, as_tree, is_real_directory, walk
 from tffs._cli._sources import CopiedTree, remove_sources
 from tffs._cli._targets import Claims, Step, pair_up, refuse_onto_itself
 from tffs._os_errors import errno_error
-from tffs._paths import parent_path
+from tffs._paths import is_temporary, parent_path
 from tffs._transfer import Progress
 from tffs._tree import exists
 from tffs.errors import (
@@ -44,7 +44,7 @@ class Copy:
         self._claims = Claims(steps)
         for step in steps:
             with self._console.going_on():
-                if is_leftover(step.source.path) and step.source.path not in sources:
+                if is_temporary(step.source.path) and step.source.path not in sources:
                     continue
                 refuse_onto_itself(step)
                 self._plan(step)
@@ -71,7 +71,7 @@ class Copy:
     def _plan_tree(self, top: Step) -> None:
         console = self._console
         listed = walk(top.source, console)
-        tree = {name: stat for name, stat in listed.items() if not is_leftover(name)}
+        tree = {name: stat for name, stat in listed.items() if not is_temporary(name)}
         steps = _carrying.steps_in(console, top, tree)
         directories = list(filter(_carrying.is_directory_name, steps))
         taken = {} if self._overwrite else _files_at(top.target)

@@ -3,20 +3,15 @@
 from __future__ import annotations
 
 import os
-import re
 import time
 from collections.abc import Iterable
 from contextlib import suppress
 
 from tffs._cli._places import Place
+from tffs._paths import is_temporary
 
-_LEFTOVER = re.compile(r"(?:^|/)\.tffs-tmp-[0-9a-f]{32}\Z")
 # A download that has written nothing for this long has run out of retries.
 ABANDONED_SECONDS = 3600
-
-
-def is_leftover(name: str) -> bool:
-    return _LEFTOVER.search(name) is not None
 
 
 def sweep(directories: Iterable[Place], idle_seconds: float, *, wait: bool = False) -> None:
@@ -28,7 +23,7 @@ def sweep(directories: Iterable[Place], idle_seconds: float, *, wait: bool = Fal
     for directory in {place.local_name for place in directories}:
         if directory is not None:
             with suppress(OSError):  # Tidying is no reason to fail.
-                for name in filter(is_leftover, os.listdir(directory or ".")):
+                for name in filter(is_temporary, os.listdir(directory or ".")):
                     path = os.path.join(directory, name)
                     written[path] = os.lstat(path).st_mtime
     if wait and written:

@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tffs._cli._console import Console
-from tffs._cli._leftovers import ABANDONED_SECONDS, is_leftover, sweep
+from tffs._cli._leftovers import ABANDONED_SECONDS, sweep
 from tffs._cli._places import Place, Tree, ancestors, as_tree
 from tffs._cli._removing import delete_directories, delete_files
 from tffs._cli._targets import Step
 from tffs._handles import FileStat
 from tffs._parallel import parallel_map
+from tffs._paths import is_temporary
 from tffs._tree import means_absent, real_failures
 from tffs.errors import AbortedError, OpError
 
@@ -76,7 +77,7 @@ def _remove_emptied(console: Console, tree: CopiedTree, listing: Tree, gone: set
     top = tree.source
     removable = {name for name in tree.arrived if name in listing or not (name or top.is_bucket)}
     for name in listing:
-        if name not in tree.arrived and top.child(name) not in gone and not is_leftover(name):
+        if name not in tree.arrived and top.child(name) not in gone and not is_temporary(name):
             removable.difference_update(ancestors(name))
     sweep(map(top.child, removable), ABANDONED_SECONDS)
     for error in real_failures([error for _, error in delete_directories(top, removable)]):

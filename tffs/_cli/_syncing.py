@@ -7,11 +7,12 @@ from collections.abc import Collection
 from tffs._cli import _carrying
 from tffs._cli._comparing import differs_by_contents, differs_by_listing
 from tffs._cli._console import Console
-from tffs._cli._leftovers import is_leftover, sweep
+from tffs._cli._leftovers import sweep
 from tffs._cli._places import Place, Tree, ancestors, parent_name, walk
 from tffs._cli._removing import delete_directories, delete_files
 from tffs._cli._targets import Step
 from tffs._handles import DIRECTORY
+from tffs._paths import is_temporary
 from tffs._transfer import Progress
 from tffs._tree import means_absent
 from tffs.errors import FailedPreconditionError, InvalidArgumentError, NotFoundError
@@ -72,7 +73,7 @@ class Sync:
             raise FailedPreconditionError(
                 f"{top.path}; sync needs a directory, and this is none; use cp for a file"
             ) from None
-        return {name: stat for name, stat in tree.items() if not is_leftover(name)}
+        return {name: stat for name, stat in tree.items() if not is_temporary(name)}
 
     def _pass_over_odd_leaves(self, steps: dict[str, Step]) -> set[str]:
         """Drop the steps that have nothing to copy. Whatever the target has there stays."""

@@ -52,10 +52,8 @@ def _place_in(directory: Place, operand: Operand) -> Place:
 
 def inside(directory: Place, name: str, source: Place) -> Place:
     """The place for `source` under a name from a listing, which must not lead elsewhere."""
-    if not name or directory.fs.implicit_directories:  # Names are literal there, `..` too.
-        return directory.child(name)
     try:
-        return Place(directory.fs, path_inside(directory.path, name.removesuffix("/")))
+        return Place(directory.fs, path_inside(directory.fs, directory.path, name))
     except InvalidArgumentError as error:
         raise InvalidArgumentError(f"{source.path}: {error}") from None
 

@@ -111,8 +111,4 @@ def _last_part(place: Place) -> str:
 
 
 def _inside(directory: Place, name: str) -> Place:
-    if not name:
-        return directory
-    if directory.plugin.implicit_directories:  # Names are literal there, `..` too.
-        return directory.child(name)
-    return Place(directory.plugin, path_inside(directory.url, name))
+    return Place(directory.plugin, path_inside(directory.plugin, directory.url, name))
