@@ -1,0 +1,40 @@
+# Each target does its own set-up, in a virtual environment inside the checkout.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test test-oldest lint bench clean
+
+demo: $(VENV)/.has-base
+	$(BIN)/python examples/demo.py $(WHERE)
+
+test: $(VENV)/.has-test
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: $(VENV)/.has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict
+
+bench: $(VENV)/.has-bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+# The lowest versions that pyproject.toml allows, without the libraries that need newer ones.
+test-oldest:
+	$(PYTHON) -m venv --clear $(VENV)-oldest
+	sed -n '/^dependencies/,/^]/s/^ *"\(.*\)>=\(.*\)",/\1==\2/p' pyproject.toml > $(VENV)-oldest/pins
+	$(VENV)-oldest/bin/pip install --quiet -r $(VENV)-oldest/pins -e ".[test-base]"
+	$(VENV)-oldest/bin/python -m pytest $(ARGS)
+
+clean:
+	rm -rf $(VENV) $(VENV)-oldest
+
+$(VENV)/.has-base: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet -e .
+	touch $@
+
+.PRECIOUS: $(VENV)/.has-%
+$(VENV)/.has-%: $(VENV)/.has-base
+	$(BIN)/pip install --quiet -e ".[$*]"
+	touch $@
