@@ -164,6 +164,12 @@ class Pending:
     def ready(self) -> bool:
         return self._first is None or self._first.done
 
+    def first_exchange(self) -> Exchange:
+        """Wait for the attempt that `launch` started, without judging it."""
+        assert self._first is not None
+        self._first.wait()
+        return self._first
+
     def result(self) -> Reply:
         call = self.call
         at_most = (0 if is_interrupted() else _CLEANUP_RETRIES) if call.is_cleanup else None

@@ -16,7 +16,7 @@ from tffs._paths import split_scheme
 from tffs._transfer import is_onto_itself, pour
 from tffs._tree import check_dir_rename
 from tffs.errors import AlreadyExistsError, NotFoundError, OpError, PermissionDeniedError
-from tffs_gcs import _delete, _directories, _glob, _move, _open, _settings, _tree
+from tffs_gcs import _delete, _directories, _glob, _move, _one_shot, _settings, _tree
 from tffs_gcs._client import Client
 from tffs_gcs._credentials import Credentials
 from tffs_gcs._metadata import stat_object
@@ -143,10 +143,10 @@ class GcsFileSystem(FileSystem):
         return self._native.open_read(path)
 
     def read_file(self, path: str, start: int = 0, end: int | None = None) -> bytes:
-        return _open.read_file(self._client, parse_file(path), start, end)
+        return _one_shot.read_file(self._client, parse_file(path), start, end)
 
     def read_files(self, paths: Sequence[str]) -> list[bytes | OpError]:
-        return _open.read_files(self._client, paths)
+        return _one_shot.read_files(self._client, paths)
 
     def open_write(self, path: str, mode: WriteMode) -> Writer:
         return self._native.open_write(path, mode)

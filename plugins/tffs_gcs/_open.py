@@ -3,20 +3,16 @@
 from __future__ import annotations
 
 import os
-from collections import deque
-from collections.abc import Sequence
-from contextlib import closing
 
 import google_crc32c
 
 from tffs import Reader
-from tffs._handles import BytesReader, read_slice
-from tffs.errors import AbortedError, DataLossError, OpError
+from tffs._handles import BytesReader
 from tffs_gcs._client import Client, Pending
 from tffs_gcs._directories import why_no_file
 from tffs_gcs._gzip import GzipReader
 from tffs_gcs._metadata import Observation, forget, get_call, resource_in
-from tffs_gcs._names import Name, parse_file
+from tffs_gcs._names import Name
 from tffs_gcs._ranges import Source, content_range, media_call
 from tffs_gcs._reader import ObjectReader, checksum_mismatch
 from tffs_gcs._replies import Reply
@@ -31,10 +27,6 @@ _FIRST_BYTES_OF_SLICE = 1 * MIB
 # These formats keep their index last, so their readers start there, and so does an open.
 _INDEXED_AT_THE_END = (".parquet", ".orc", ".zip", ".npz")
 _INDEX_BYTES = 64 * KIB
-# From this many files on, a bulk read asks for each whole, and that gives it enough parallelism.
-_BULK_FROM = 8
-_BULK_FILE_BYTES = 16 * MIB
-_BULK_IN_FLIGHT = 128
 
 
 class Opening:
@@ -55,7 +47,7 @@ class Opening:
         such a reply is sure to carry the checksum.
         """
         self._client = client
-        self._name = name
+        self.name = name
         self._generation = generation
         self._span = span
         at_end = name.key.endswith(_INDEXED_AT_THE_END)
@@ -70,6 +62,8 @@ class Opening:
         stat = self._observation.stat if self._observation else None
         if stat and stat.length <= self._first_bytes() and self._may_read_all:
             self._whole_up_to = max(whole_up_to, self._first_bytes())
+        elif stat and stat.length > whole_up_to:
+            self._whole_up_to = 0
         self._trusted = bool(
             self._cached and self._observation and self._observation.may_skip_request()
         )
@@ -80,17 +74,24 @@ class Opening:
         if self._media is not None:
             self._media.cancel()
 
+    def is_plain(self) -> bool:
+        """Wait for the first attempt, and say whether it is likely to be the only request."""
+        if self._media is None:
+            return True
+        first = self._media.first_exchange()
+        return first.failure is None and first.status in (200, 304)
+
     def reader(self) -> Reader:
         if self._trusted and self._cached is not None:
             return self._reader_of(self._cached)
-        return self._client.retrier.run(self._name.path, self._attempt)
+        return self._client.retrier.run(self.name.path, self._attempt)
 
     def _cached_source(self) -> Source | None:
         """The generation last seen, if the first block that is needed of it is cached."""
         version = self._observation.last_version if self._observation else None
         if version is None:
             return None
-        source = Source(self._client, self._name, version)
+        source = Source(self._client, self.name, version)
         start = 0 if version.is_gzip else self._start
         start = min(start, version.size - 1) if start >= 0 else max(0, version.size + start)
         is_cached = not version.size or self._store.has(source, start // self._store.block_size)
@@ -121,13 +122,13 @@ class Opening:
         if client.credentials.anonymous and self._generation is None:
             query["quotaUser"] = os.urandom(8).hex()  # No shared cache has seen this URL.
         byte_range = None if self._whole_up_to else self._first_range()
-        call = media_call(self._name, byte_range, query)
+        call = media_call(self.name, byte_range, query)
         call.max_reply_bytes = self._whole_up_to
         self._media, self._metadata = client.start(call), None
         # If this object is like the last one, its checksum is needed at once.
         expected = client.shared.expect_small_without_hash
         if expected and byte_range and not cached and self._may_read_all:
-            self._metadata = client.start(get_call(self._name, self._generation))
+            self._metadata = client.start(get_call(self.name, self._generation))
 
     def _attempt(self, _doubt: Doubt) -> Reader:
         reply = self._next_reply()
@@ -144,8 +145,8 @@ class Opening:
             self._record(Version(reply.headers.get("x-goog-generation", ""), 0, 0, False))
             return BytesReader(b"")
         if reply.status == 404:
-            forget(self._client, self._name)
-            raise why_no_file(self._client, self._name, self._generation)
+            forget(self._client, self.name)
+            raise why_no_file(self._client, self.name, self._generation)
         return self._from_body(reply.checked())
 
     def _next_reply(self) -> Reply:
@@ -176,7 +177,7 @@ class Opening:
             version = self._completed(version)
         if is_whole and version.crc not in (None, google_crc32c.value(body)):
             raise checksum_mismatch()
-        source = Source(self._client, self._name, version)
+        source = Source(self._client, self.name, version)
         self._record(version)
         # Without a generation, nothing ties these bytes to the object that was then looked up.
         self._cache_blocks(source, offset, body if generation or is_whole else b"")
@@ -186,7 +187,7 @@ class Opening:
 
     def _completed(self, version: Version) -> Version:
         """Add what the reply left out, from the object's metadata."""
-        request = self._metadata or self._client.start(get_call(self._name, self._generation))
+        request = self._metadata or self._client.start(get_call(self.name, self._generation))
         self._metadata = None
         resource = resource_in(request.result())
         if (
@@ -209,7 +210,7 @@ class Opening:
             return
         last = self._observation.last_version
         if last is not None and last.generation != version.generation:
-            self._store.remove_file(Source(self._client, self._name, last))
+            self._store.remove_file(Source(self._client, self.name, last))
         self._observation.record(version)
 
     def _cache_blocks(self, source: Source, offset: int, body: bytes) -> None:
@@ -229,64 +230,4 @@ class Opening:
         return self._decoded(reader, source.version)
 
     def _decoded(self, reader: Reader, version: Version) -> Reader:
-        return GzipReader(reader, self._name.path) if version.is_gzip and version.size else reader
-
-
-def read_file(
-    client: Client, name: Name, start: int, end: int | None, opening: Opening | None = None
-) -> bytes:
-    """A slice of an object. Having handed out nothing, it can start again if that changes."""
-
-    def attempt(_doubt: Doubt) -> bytes:
-        nonlocal opening
-        first, opening = opening or Opening(client, name, span=(start, end)), None
-        with closing(first.reader()) as reader:
-            try:
-                return read_slice(reader, start, end)
-            except AbortedError as error:
-                raise Transient(_cause(error, name), final=AbortedError, retries=5) from None
-            except DataLossError as error:
-                if not isinstance(reader, GzipReader):
-                    raise
-                raise Transient(_cause(error, name), final=DataLossError, retries=1) from None
-
-    return client.retrier.run(name.path, attempt)
-
-
-def _cause(error: OpError, name: Name) -> str:
-    return error.message.removeprefix(f"{name.path}; ")
-
-
-def read_files(client: Client, paths: Sequence[str]) -> list[bytes | OpError]:
-    """Read many objects with their requests in flight together."""
-    whole_up_to = _BULK_FILE_BYTES if len(paths) >= _BULK_FROM else 0
-    results: list[bytes | OpError] = []
-    started: deque[tuple[Name, Opening] | OpError] = deque()
-
-    def finish_oldest() -> None:
-        oldest = started.popleft()
-        try:
-            if isinstance(oldest, OpError):
-                raise oldest
-            results.append(read_file(client, oldest[0], 0, None, oldest[1]))
-        except OpError as error:
-            results.append(error)
-
-    try:
-        for path in paths:
-            try:
-                name = parse_file(path)
-                started.append(
-                    (name, Opening(client, name, span=(0, None), whole_up_to=whole_up_to))
-                )
-            except OpError as error:
-                started.append(error)
-            if len(started) >= _BULK_IN_FLIGHT:
-                finish_oldest()
-        while started:
-            finish_oldest()
-    finally:
-        for entry in started:
-            if not isinstance(entry, OpError):
-                entry[1].cancel()
-    return results
+        return GzipReader(reader, self.name.path) if version.is_gzip and version.size else reader
