@@ -17,7 +17,7 @@ R = TypeVar("R")
 # Long waits wake this often to call raise_if_cancelled.
 POLL_SECONDS = 0.05
 # How long cleaning up may keep an interrupted caller.
-GRACE_SECONDS = 0.7
+_GRACE_SECONDS = 0.7
 
 
 class _ThreadState(threading.local):
@@ -48,6 +48,13 @@ def raise_if_cancelled() -> None:
 def is_interrupted() -> bool:
     """Whether this thread is cleaning up after Ctrl-C, or after its caller's."""
     return isinstance(sys.exc_info()[1], KeyboardInterrupt | CancelledError)
+
+
+def grace_left() -> float:
+    """While `is_interrupted`, the seconds left for cleaning up. All its steps share them."""
+    now = time.monotonic()
+    deadline: float = vars(sys.exc_info()[1]).setdefault("_tffs_deadline", now + _GRACE_SECONDS)
+    return max(POLL_SECONDS, deadline - now)
 
 
 def parallel_map(function: Callable[[T], R], items: Iterable[T], workers: int) -> list[R]:
@@ -83,7 +90,7 @@ class _Job(Generic[T, R]):
                 running -= self._exits.acquire(timeout=POLL_SECONDS)
         finally:
             self._cancel.set()
-            deadline = time.monotonic() + GRACE_SECONDS
+            deadline = time.monotonic() + _GRACE_SECONDS
             while running and self._exits.acquire(timeout=max(0, deadline - time.monotonic())):
                 running -= 1
         if self._failures:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from urllib.parse import quote
 
 from tffs import Clock
-from tffs._parallel import GRACE_SECONDS, is_interrupted
+from tffs._parallel import grace_left, is_interrupted
 from tffs.errors import (
     FailedPreconditionError,
     InvalidArgumentError,
@@ -101,7 +101,7 @@ class Client:
             # Ask for the stored bytes: GCS ignores Range when it has to inflate them.
             headers["Accept-Encoding"], timeout = "gzip", settings.read_timeout
         elif call.is_cleanup:
-            limit = GRACE_SECONDS if is_interrupted() else _CLEANUP_SECONDS
+            limit = grace_left() if is_interrupted() else _CLEANUP_SECONDS
             timeout = min(timeout or limit, limit)
         elif call.is_upload:
             timeout = settings.write_timeout
