@@ -1,0 +1,137 @@
+"""Failed writes, the upload protocol, and open modes."""
+
+import gzip
+import io
+import pickle
+import random
+import tarfile
+import zipfile
+
+import pytest
+
+from tffs import gfile
+from tffs_fakes import Fault, Quirks
+
+LARGE = random.Random(0).randbytes(20 << 20)
+
+
+@pytest.mark.parametrize("parts", [True, False])
+@pytest.mark.parametrize("mode", ["wb", "ab"])
+@pytest.mark.parametrize("size", [0, 3, len(LARGE)])
+def test_an_exception_in_with_publishes_nothing(door, server, size, mode, parts):
+    server.quirks = Quirks(xml_multipart=parts)
+    server.put("b", "k", b"old")
+    error = ValueError("mine")
+    with pytest.raises(ValueError) as caught, door.open("k", mode) as file:
+        file.write(LARGE[:size])
+        raise error
+    assert caught.value is error
+    assert (server.get("b", "k"), server.names("b"), server.open_uploads) == (b"old", ["k"], [])
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda file: zipfile.ZipFile(file, "w"),
+        lambda file: gzip.GzipFile(fileobj=file, mode="wb"),
+        lambda file: gzip.open(file, "wt"),  # noqa: SIM115
+        lambda file: tarfile.open(fileobj=file, mode="w|"),  # noqa: SIM115
+    ],
+)
+def test_a_wrapper_on_its_way_out_publishes_nothing(door, server, wrap):
+    server.put("b", "k", b"old")
+    with pytest.raises(ValueError, match="mine"), door.open("k", "wb") as file, wrap(file):
+        raise ValueError("mine")
+    assert server.get("b", "k") == b"old"
+
+
+@pytest.mark.parametrize("wrap", [io.TextIOWrapper, io.BufferedWriter])
+def test_a_wrapper_that_closes_its_file_on_the_way_out_publishes_nothing(door, server, wrap):
+    server.put("b", "k", b"old")
+    with pytest.raises(ValueError, match="mine"), door.open("k", "wb") as file, wrap(file):
+        file.write(b"half")
+        raise ValueError("mine")
+    assert server.get("b", "k") == b"old"
+
+
+def test_a_failing_clean_up_does_not_replace_the_error(door, server):
+    server.inject(Fault.status(503), kind="parts_abort", times=None)
+    with pytest.raises(TypeError, match="pickle"), door.open("k", "wb") as file:
+        pickle.dump([LARGE, (_ for _ in ())], file)
+    assert server.names("b") == []
+
+
+def test_what_a_flush_published_stays(server, env):
+    with pytest.raises(ValueError), gfile.GFile("gs://b/k", "wb") as file:
+        file.write(b"flushed")
+        file.flush()
+        file.write(LARGE)
+        raise ValueError
+    assert (server.get("b", "k"), server.names("b"), server.open_uploads) == (b"flushed", ["k"], [])
+
+
+def test_a_failed_download_leaves_the_local_file_as_it_was(door, server, tmp_path):
+    server.put("b", "k", LARGE)
+    server.inject(Fault.status(403), kind="read", skip=3, times=None)
+    (tmp_path / "k").write_bytes(b"old")
+    with pytest.raises(PermissionError):
+        door.download("k", tmp_path / "k")
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
+
+
+@pytest.mark.parametrize("chunk", [0, 1, 2])
+@pytest.mark.parametrize("call", ["upload", "pipe", "write"])
+def test_sending_resumes_at_the_first_missing_byte(door, server, tmp_path, call, chunk):
+    server.quirks = Quirks(xml_multipart=False)
+    halved = server.inject(Fault.partial_chunk(0.5), kind="resumable_chunk", skip=chunk)
+    if call == "upload":
+        (tmp_path / "k").write_bytes(LARGE)
+        door.upload(tmp_path / "k", "k")
+    else:
+        getattr(door, call)("k", LARGE)
+    assert halved.fired and server.get("b", "k") == LARGE
+    chunks = [request for request in server.requests if request.kind == "resumable_chunk"]
+    kept = (chunk << 23) + chunks[chunk].bytes_in // 2
+    assert chunks[chunk + 1].headers["content-range"].startswith(f"bytes {kept}-")
+
+
+@pytest.mark.parametrize(("mode", "data"), [("ab", b"two"), ("a", "two")])
+def test_append(door, server, mode, data):
+    server.put("b", "k", b"one")
+    for key in ("k", "new"):
+        with door.open(key, mode) as file:
+            file.write(data)
+    assert (door.read("k"), door.read("new")) == (b"onetwo", b"two")
+
+
+@pytest.mark.parametrize(("mode", "left"), [("wb", b""), ("w", b""), ("ab", b"old")])
+def test_closing_without_writing(door, server, mode, left):
+    server.put("b", "k", b"old")
+    for key in ("k", "new"):
+        door.open(key, mode).close()
+    assert (server.get("b", "k"), server.get("b", "new")) == (left, b"")
+    assert (door.size("k"), door.size("new")) == (len(left), 0)
+
+
+def test_exclusive_creation(fs, server):
+    with pytest.raises(FileExistsError), fs.open("b/k", "xb") as file:
+        file.write(b"mine")
+        server.put("b", "k", b"theirs")
+    assert server.get("b", "k") == b"theirs"
+
+
+def test_zip_and_tar_archives(door):
+    members = {"one": b"1" * 1000, "two": LARGE[:300_000]}
+    with door.open("k.zip", "wb") as file, zipfile.ZipFile(file, "w") as archive:
+        for name, data in members.items():
+            archive.writestr(name, data)
+    with door.open("k.zip", "rb") as file, zipfile.ZipFile(file) as archive:
+        assert {name: archive.read(name) for name in archive.namelist()} == members
+
+    with door.open("k.tar", "wb") as file, tarfile.open(fileobj=file, mode="w") as archive:
+        for name, data in members.items():
+            entry = tarfile.TarInfo(name)
+            entry.size = len(data)
+            archive.addfile(entry, io.BytesIO(data))
+    with door.open("k.tar", "rb") as file, tarfile.open(fileobj=file) as archive:
+        assert {entry.name: archive.extractfile(entry).read() for entry in archive} == members

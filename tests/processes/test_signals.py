@@ -1,0 +1,124 @@
+"""Ctrl-C and kill, while the server keeps a request waiting."""
+
+import itertools
+import signal
+import threading
+
+import pytest
+from support import scripts
+
+from tffs_fakes import Fault, Quirks
+
+PRELUDE = """
+    import asyncio, signal, threading, time
+    import fsspec, tffs
+    from tffs import gfile
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    fs, local, large = fsspec.filesystem("tfgs"), os.environ["LOCAL"], bytes(20 << 20)
+
+    def stream():
+        with gfile.GFile("gs://b/large", "rb") as file:
+            while file.read(1 << 20):
+                pass
+
+    def write(mode):
+        with gfile.GFile("gs://b/k", mode) as file:
+            file.write(large)
+"""
+# The call, and the kind of request that never gets its answer.
+TRANSFERS = {
+    "get_file": ("fs.get_file('b/large', local + '/k')", "read"),
+    "get": ("fs.get('b/many/', local, recursive=True)", "read"),
+    "cat": ("fs.cat('b/many/*')", "read"),
+    "cat_ranges": ("fs.cat_ranges([f'b/many/{n}' for n in range(9)], 0, 1)", "read"),
+    "stream": ("stream()", "read"),
+    "coroutine": ("asyncio.run(fs._cat_file('b/large'))", "read"),
+    "parts": ("write('wb')", "part"),
+    "resumable": ("write('wb')", "resumable_chunk"),
+    "append": ("write('ab')", "part"),
+    "pipe": ("fs.pipe({f'b/new{n}': large for n in range(3)})", "part"),
+    "copy": ("fs.copy('b/many', 'b/copy', recursive=True)", "rewrite"),
+    "rmtree": ("gfile.rmtree('gs://b/many')", "batch"),
+    "list": ("fs.find('b')", "list"),
+}
+
+
+def hold(server, kind, after=0):
+    """Stall the requests of a kind, but for an open's. The event tells of the first."""
+    arrived, count = threading.Event(), itertools.count()
+
+    def is_held(request):
+        if (kind, request.name) == ("read", "large") and "generation" not in request.query:
+            return False
+        if next(count) < after:
+            return False
+        arrived.set()
+        return True
+
+    server.inject(Fault.stall(), kind=kind, when=is_held, times=None)
+    return arrived
+
+
+@pytest.fixture
+def stocked(server):
+    server.put("b", "k", b"old")
+    server.put("b", "large", [bytes(1 << 20)] * 64)
+    for number in range(40):
+        server.put("b", f"many/{number}", b"data")
+    return server
+
+
+def interrupted(server, transfer, local, before_signal=lambda: None):
+    call, kind = TRANSFERS[transfer]
+    server.quirks = Quirks(xml_multipart=transfer != "resumable")
+    arrived = hold(server, kind, after=39 if transfer == "cat" else 0)  # Until all are sent.
+    script = f"""
+        try:
+            {call}
+        except KeyboardInterrupt:
+            print("interrupted")
+        # The transfer has really stopped once no worker is left and no request is under way.
+        while any(thread.name == "tffs-worker" for thread in threading.enumerate()) or any(
+            loop._running for loop in sys.modules["tffs_gcs._transport"]._threads
+        ):
+            time.sleep(0.01)
+        print("stopped"), input()
+        print(fs.cat("b/large") == bytes(64 << 20))
+    """
+    with scripts.started(PRELUDE, script, LOCAL=local, GCS_REQUEST_IDLE_TIMEOUT_SECS=0) as child:
+        assert arrived.wait(scripts.HANG_SECONDS)
+        before_signal()
+        child.send_signal(signal.SIGINT)
+        assert [child.stdout.readline(), child.stdout.readline()] == ["interrupted\n", "stopped\n"]
+        server.clear_faults()
+        print(file=child.stdin, flush=True)
+        done = scripts.finish(child)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "True\n", "")
+
+
+@pytest.mark.parametrize("transfer", TRANSFERS)
+def test_ctrl_c_stops_a_transfer_and_the_next_call_works(stocked, tmp_path, transfer):
+    before = stocked.names("b")
+    interrupted(stocked, transfer, tmp_path)
+    assert (stocked.names("b"), stocked.get("b", "k")) == (before, b"old")
+    assert [path for path in tmp_path.rglob("*") if path.is_file()] == []
+    assert stocked.open_uploads == []
+
+
+def test_ctrl_c_does_not_retry_its_clean_up_on_a_dead_network(stocked, tmp_path):
+    interrupted(stocked, "parts", tmp_path, lambda: stocked.inject(Fault.stall(), times=None))
+    assert [request.kind for request in stocked.requests].count("parts_abort") == 1
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+@pytest.mark.parametrize("transfer", ["parts", "resumable", "append"])
+def test_a_killed_writer_leaves_the_old_object_whole(stocked, tmp_path, transfer, number):
+    call, kind = TRANSFERS[transfer]
+    stocked.quirks = Quirks(xml_multipart=transfer != "resumable")
+    before = stocked.names("b")
+    arrived = hold(stocked, kind, after=1)
+    with scripts.started(PRELUDE, call, LOCAL=tmp_path) as child:
+        assert arrived.wait(scripts.HANG_SECONDS)
+        child.send_signal(number)
+        assert scripts.finish(child).returncode == -number
+    assert (stocked.names("b"), stocked.get("b", "k")) == (before, b"old")
