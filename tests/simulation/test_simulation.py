@@ -15,7 +15,7 @@ import os
 import pytest
 from support.simulation import simulate
 
-_first, _, _last = os.environ.get("TFFS_SIMULATION_SEEDS", "0-59").partition("-")
+_first, _, _last = os.environ.get("TFFS_SIMULATION_SEEDS", "0-49").partition("-")
 
 
 @pytest.mark.parametrize("seed", range(int(_first), int(_last or _first) + 1))

@@ -146,4 +146,4 @@ def check_listing(trace, wanted):
     always = {name for name in ever if None not in trace.values(name)}
     if check_code(trace, trace.outcome, [] if always else [Code.NOT_FOUND]) == Code.OK:
         assert len(set(trace.outcome)) == len(trace.outcome), "a name came twice"
-        assert always <= set(trace.outcome) <= ever
+        assert always <= set(trace.outcome) <= ever, "a listing lacks a name, or made one up"

@@ -28,7 +28,7 @@ class Mishap(NamedTuple):
 
 
 class Rival(NamedTuple):
-    """Acts just before or after the step's request number `at`."""
+    """Acts just before or after the step's request number `at`; if None, the first to fail."""
 
     at: int
     after: bool
@@ -90,7 +90,7 @@ class World:
             server.inject(fault, kind=kind, when=login.sent, skip=skip, times=None if lasts else 1)
             for fault, kind, skip, lasts in mishaps
         ]
-        trace = referee.trace
+        referee.injections, trace = injections, referee.trace
         try:
             trace.outcome = outcome_of(action)
         finally:
@@ -117,6 +117,7 @@ class _Referee:
 
     def __init__(self, world, rivals):
         self.trace = Trace([world.state])
+        self.injections = []
         self._world = world
         self._rivals = list(rivals)
         self._turn = threading.Lock()
@@ -147,8 +148,11 @@ class _Referee:
         return changes
 
     def _let_rivals_act(self, after):
-        for rival in self._rivals:
-            if (rival.at, rival.after) == (self._requests, after):
+        has_failed = any(injection.fired for injection in self.injections)
+        for rival in self._rivals.copy():
+            is_due = has_failed if rival.at is None else rival.at == self._requests
+            if is_due and rival.after == after:
+                self._rivals.remove(rival)
                 try:
                     self.trace.contested.update(rival.act())
                 except (AssertionError, OSError) as error:  # On the server's thread.
