@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import time
 import weakref
 from collections.abc import Callable, Mapping
 
@@ -19,6 +20,8 @@ Fetcher = Callable[[str, int, int], bytes]
 
 _MAX_SIGNATURES = 1 << 16
 _PRUNE_EVERY_SECONDS = 1.0
+# Ctrl-C may come between a claim and its fetch, so nobody waits for another's for ever.
+_ORPHAN_SECONDS = 10.0
 
 
 class RamFileBlockCache(ForkAware):
@@ -127,7 +130,8 @@ class RamFileBlockCache(ForkAware):
             if isinstance(found, list):
                 return found[0]
             if found is not None:
-                while not found.wait(index + 1, POLL_SECONDS):
+                deadline = time.monotonic() + _ORPHAN_SECONDS
+                while not found.wait(index + 1, POLL_SECONDS) and time.monotonic() < deadline:
                     raise_if_cancelled()
                 if index - found.first < len(found.blocks):
                     return found.blocks[index - found.first]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections import OrderedDict, deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from tffs._clock import Clock
 from tffs._fork import ForkAware
@@ -64,6 +64,19 @@ class _File:
     def __init__(self) -> None:
         self.blocks: dict[int, float] = {}  # When each was stored, oldest first.
         self.fetches: list[Fetch] = []
+
+
+def _clears_if_interrupted(change: Callable[..., None]) -> Callable[..., None]:
+    """Half a change would break the store's invariants for good; an empty store keeps them."""
+
+    def guarded(store: BlockStore, *arguments: object) -> None:
+        try:
+            change(store, *arguments)
+        except BaseException:
+            store._clear()
+            raise
+
+    return guarded
 
 
 class BlockStore(ForkAware):
@@ -175,11 +188,11 @@ class BlockStore(ForkAware):
                 return None
             fetch = Fetch(filename, first, end - first, reserved, ahead_limit is not None)
             self._files[filename] = file
-            file.fetches.append(fetch)
             self._fetches[fetch] = None
             self._reserved_bytes += reserved
             self._ahead_bytes += reserved * fetch.ahead
             self._counts["misses"] += end - first
+            file.fetches.append(fetch)  # Last, as Ctrl-C strikes only at calls.
             self._evict()
             return fetch
 
@@ -190,11 +203,9 @@ class BlockStore(ForkAware):
         file, which the garbage collector may do on a thread that holds the lock.
         """
         self._released.append((fetch, keep))
-        if self._lock.acquire(blocking=wait):
-            try:
+        if wait or not self._lock.locked():
+            with self._lock:  # Ctrl-C just after a bare `acquire` would leave it held.
                 self._settle_released()
-            finally:
-                self._lock.release()
         fetch.finish()
 
     def insert(self, filename: str, first: int, blocks: list[bytes]) -> None:
@@ -235,6 +246,7 @@ class BlockStore(ForkAware):
             counts = {**self._counts, "bytes": self._stored_bytes + self._reserved_bytes}
         return {f"cache_{name}": count for name, count in counts.items()}
 
+    @_clears_if_interrupted
     def _settle_released(self) -> None:
         while self._released:
             fetch, keep = self._released.popleft()
@@ -246,6 +258,7 @@ class BlockStore(ForkAware):
                 self._forget(fetch)
                 self._evict()
 
+    @_clears_if_interrupted
     def _store(self, filename: str, blocks: Iterable[tuple[int, bytes]]) -> None:
         now = self._clock.monotonic()
         file = self._files.get(filename) or _File()
@@ -272,6 +285,7 @@ class BlockStore(ForkAware):
         if not file.blocks and not file.fetches:
             del self._files[filename]
 
+    @_clears_if_interrupted
     def _evict(self) -> None:
         while self._blocks and (
             self._stored_bytes + self._reserved_bytes > self.max_bytes
@@ -280,6 +294,7 @@ class BlockStore(ForkAware):
             self._drop_block(*next(iter(self._blocks)))
             self._counts["evictions"] += 1
 
+    @_clears_if_interrupted
     def _remove(self, filename: str) -> None:
         if file := self._files.get(filename):
             for index in list(file.blocks):

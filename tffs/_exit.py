@@ -71,14 +71,13 @@ def _wrappers() -> dict[int, Any]:
     Left to themselves they would do so in any order, and when imports no longer work.
     """
     zip_file = getattr(sys.modules.get("zipfile"), "ZipFile", SavedAtExit)
-    kinds = (io.BufferedIOBase, io.TextIOBase, zip_file, SavedAtExit)
+    # The C bases, because the abstract classes are slow to ask about every object there is.
+    kinds = (*io.BufferedIOBase.__bases__[:1], *io.TextIOBase.__bases__[:1], zip_file, SavedAtExit)
     gc.unfreeze()  # Frozen objects are not listed.
-    everything = gc.get_objects()
-    wanted = {kind for kind in set(map(type, everything)) if issubclass(kind, kinds)}
     return {
         id(part): stream
-        for stream in everything
-        if type(stream) in wanted
+        for stream in gc.get_objects()
+        if issubclass(type(stream), kinds)
         for part in (*gc.get_referents(stream), *getattr(stream, "__dict__", {}).values())
     }
 

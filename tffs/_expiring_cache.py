@@ -68,9 +68,13 @@ class ExpiringLRUCache(ForkAware, Generic[V]):
             self._apply_deletes()
             if asked.deletes < self._trusted_from:
                 return
-            for key, value in entries:
-                if self._tombstones.get(key, 0) <= asked.deletes:
-                    self._entries[key] = (asked.time, value)
+            try:
+                for key, value in entries:
+                    if self._tombstones.get(key, 0) <= asked.deletes:
+                        self._entries[key] = (asked.time, value)
+            except BaseException:  # Ctrl-C may have left the LRUCache half changed.
+                self._reset()
+                raise
 
     def lookup(self, key: str, max_age: float | None = None) -> V | None:
         """A live entry, or with `max_age` one that young. A hit renews recency, not age."""
@@ -101,11 +105,9 @@ class ExpiringLRUCache(ForkAware, Generic[V]):
         """Drop an entry, and say whether there was one."""
         was_there = key in self._entries
         self._doomed.append(key)
-        if self._lock.acquire(blocking=False):
-            try:
+        if not self._lock.locked():
+            with self._lock:
                 self._apply_deletes()
-            finally:
-                self._lock.release()
         return was_there
 
     def clear(self) -> None:
@@ -114,9 +116,10 @@ class ExpiringLRUCache(ForkAware, Generic[V]):
 
     def _apply_deletes(self) -> None:
         while self._doomed:
-            key = self._doomed.popleft()
+            key = self._doomed[0]
             self._entries.pop(key, None)
             if len(self._tombstones) >= _MAX_TOMBSTONES:
                 self._forget_tombstones()
             self._deletes += 1
             self._tombstones[key] = self._deletes
+            self._doomed.popleft()  # Only now, so that Ctrl-C cannot lose a delete.

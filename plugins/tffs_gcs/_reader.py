@@ -60,7 +60,8 @@ class ObjectReader(Reader):
         self._cache.remove_file(self._source)
 
     def __del__(self) -> None:
-        self.close()
+        if hasattr(self, "_idle_cursors"):  # Ctrl-C may have cut `__init__` short.
+            self.close()
 
     def read(self, offset: int, n: int) -> bytes:
         end = min(offset + n, self._size)
