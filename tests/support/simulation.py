@@ -17,9 +17,9 @@ _WRITES = ("insert", "compose", "resumable_chunk")
 _THEMES = [
     "read read_handle read_handle stat list wait open_reader write create append append "
     "open_writer use_writer use_writer delete copy move on_many",
-    "read read read stat stat wait write append move delete",
+    "read read read read stat stat stat stat wait write move",
     "open_reader read_handle read_handle read_handle read write wait",
-    "open_writer use_writer use_writer use_writer use_writer append create read",
+    "open_writer use_writer use_writer use_writer use_writer use_writer append create",
     "move move move copy delete delete on_many list write create stat",
 ]
 
@@ -63,7 +63,7 @@ class Program(Stage):
         return self.world.recent_values(name, seconds, client.wrote.get(name, 0))
 
     def wait(self, _client, _name):
-        self.site.clock.advance(self.random.choice([1, 4, 11]))
+        self.site.clock.advance(self.random.choice([3, 6, 11]))
         self.story.append(f"the time is {self.site.clock.monotonic()}")
 
     # Looking
@@ -164,7 +164,7 @@ class Program(Stage):
         rules.check_append(trace, name, data)
 
     def open_writer(self, client, name):
-        mode = self.random.choice(["overwrite", "append", "create"])
+        mode = self.random.choice(["overwrite", "overwrite", "append", "create"])
         action = partial(OutputFile, client.fs, url(name), mode)
         trace = self._do(client, f"open {name} to {mode}", action, [name])
         if rules.check_code(trace, trace.outcome) == Code.OK:
@@ -176,7 +176,7 @@ class Program(Stage):
     def use_writer(self, *_):
         if not self.writers:
             return
-        writer, data = self.random.choice(self.writers), self._data()
+        writer, data = self.random.choice(self.writers[-2:]), self._data()
         name, mode = writer.name, writer.mode
         ending = self.random.choice(["flush", "flush", "flush", "close", "abort"])
         was_contested = self.world.touched[name] >= writer.since

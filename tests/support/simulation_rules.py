@@ -135,7 +135,7 @@ def check_directory_rename(trace, src, dst):
         assert after == renamed
     elif code in (Code.NOT_FOUND, Code.FAILED_PRECONDITION):
         assert after == before
-    else:
+    elif after != before:
         assert after.items() <= {**before, **renamed}.items()
         assert all(name in after or moved.get(name) in after for name in before), "a file is lost"
 

@@ -70,6 +70,7 @@ class Stage:
         options = {name: chance.random() < 0.2 for name in ("hierarchical", "versioning")}
         quirks["move"] = chance.random() < 0.6
         self.sizes = chance.choice([[10, 11, 12, 13, 5 * KIB, 40 * KIB]] * 2 + [[20 * KIB]])
+        self.rivalries = chance.sample(["put", "delete", "append", "replace"], chance.randint(1, 4))
         in_parts = chance.random() < 0.04
         self.part_size = PART if in_parts else 512 * KIB
         self.faults = _FAULTS + [Fault.flip_reply_bit()] * 4 * (chance.random() < 0.25)
@@ -89,7 +90,7 @@ class Stage:
             "max_bytes": pick([8 * KIB, 64 * KIB, 1 << 28]),
             "max_staleness": pick([0, 3]),
             "revalidate_after": pick([0, 10]),
-            "stat_cache_max_age": pick([0, 5, 60]),
+            "stat_cache_max_age": pick([0, 5, 5, 10]),
             "max_retries": 6,
         }
         env, fs = tffs.Env(clock=self.site.clock), self.site.client(**settings)
@@ -118,6 +119,9 @@ class Stage:
             mishaps.append(Mishap(fault, kind, chance.choice([0, 0, 0, 1, 2]), lasts))
         count = chance.choice([0, 0, 1, 2, 3]) if names else 0
         rivals = [self._new_rival(chance.choice(names)) for _ in range(count)]
+        if changes and names and chance.random() < 0.25:  # The hardest case comes often.
+            mishaps = [Mishap(Fault.lost_reply(), kind, 0, False) for kind in kinds]
+            rivals.append(self._new_rival(chance.choice(names))._replace(at=None, after=True))
         self.story.append(f"{self.world.step + 1}. {client.login.user}: {label}")
         self.site.server.requests.clear()
         trace = self.world.run(client.login, action, mishaps, rivals)
@@ -147,7 +151,7 @@ class Stage:
         assert trace.outage or trace.in_doubt or empty <= empty_before, f"it left {leftovers}"
 
     def _new_rival(self, name):
-        how = self.random.choice(["put", "put", "delete", "append", "append", "replace"])
+        how = self.random.choice(self.rivalries)
         data, server = self._data(large=False), self.site.server
 
         def act():
