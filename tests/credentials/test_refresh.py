@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
+from google.auth.exceptions import RefreshError
 from google.oauth2 import service_account
 from support.scripts import HANG_SECONDS
 
@@ -47,6 +48,32 @@ def test_many_threads_share_each_refresh(stub, server, connect, robot):
     assert tokens_after_reading() == 2
     server.revoke(stub.tokens[-1])
     assert tokens_after_reading() == 3
+
+
+def test_threads_that_waited_for_a_refused_refresh_do_not_repeat_it(stub, connect, robot, mocker):
+    fs, arrivals = connect(token=robot), threading.Semaphore(0)
+    credentials = fs._plugin()._client.credentials
+    lock = credentials._lock
+    credentials.google()
+
+    def queue():
+        arrivals.release()
+        lock.acquire()
+
+    def refuse(_request):
+        assert all(arrivals.acquire(timeout=HANG_SECONDS) for _ in range(THREADS))
+        raise RefreshError("revoked")
+
+    def read():
+        with pytest.raises(UnauthenticatedError, match="revoked"):
+            fs.cat_file("b/k")
+
+    credentials._lock = mocker.MagicMock()
+    credentials._lock.__enter__.side_effect = queue
+    credentials._lock.__exit__.side_effect = lambda *_: lock.release()
+    refresh = mocker.patch.object(robot, "refresh", side_effect=refuse)
+    all_at_once(read)
+    assert refresh.call_count == 1
 
 
 def test_a_short_lived_token_is_not_renewed_for_every_request(stub, connect):

@@ -122,3 +122,48 @@ def test_a_killed_writer_leaves_the_old_object_whole(stocked, tmp_path, transfer
         child.send_signal(number)
         assert scripts.finish(child).returncode == -number
     assert (stocked.names("b"), stocked.get("b", "k")) == (before, b"old")
+
+
+def test_ctrl_c_at_any_call_of_a_read_leaves_the_caches_working(server):
+    server.put("b", "k", bytes(range(256)) * 1280)
+    server.put("b", "evicting", bytes(100_000))
+    script = """
+        import itertools, tffs
+        from tffs import gfile
+        def read():
+            with gfile.GFile("gs://b/k", "rb") as file:
+                assert file.read(100_000) + file.read() == bytes(range(256)) * 1280
+            assert gfile.GFile("gs://b/evicting", "rb").read() == bytes(100_000)
+            gfile.GFile("gs://b/other", "w").close()
+
+        def interrupt_at(step):
+            # Python runs a signal's handler on entering a function, or after a C call.
+            steps = itertools.count()
+            def profile(frame, event, _):
+                in_cache = frame.f_code.co_filename.endswith(("_block_store.py", "_cache.py"))
+                if in_cache and event in ("call", "c_return") and next(steps) == step:
+                    raise KeyboardInterrupt
+            sys.setprofile(profile)
+
+        sys.unraisablehook = lambda error: None
+        read()
+        store = tffs.Env.default()._registry.get("gs")._client.shared.cache._store
+        # A fetch that was claimed but never sent is waited for this long.
+        sys.modules["tffs_gcs._ranges"]._MIN_PATIENCE_SECONDS = 0.005
+        sys.modules["tffs._block_cache"]._ORPHAN_SECONDS = 0.05
+        for step in itertools.count():
+            tffs.Env.default().flush_caches()
+            interrupt_at(step)
+            try:
+                read()
+            except KeyboardInterrupt:
+                indexed = {(name, i) for name, file in store._files.items() for i in file.blocks}
+                assert indexed == set(store._blocks)
+                assert store.stored_bytes == sum(map(len, store._blocks.values()))
+                read()
+            if sys.getprofile() is not None:
+                break
+        sys.setprofile(None)
+        print(step)
+    """
+    assert int(scripts.output_of(script, GCS_READ_CACHE_MAX_SIZE_MB=0.375)) > 100

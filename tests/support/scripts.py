@@ -8,7 +8,7 @@ import threading
 from contextlib import contextmanager
 
 # Only a guard against hangs: no test asserts on time.
-HANG_SECONDS = 25
+HANG_SECONDS = 90
 
 # A script that looked up or dialled any other address would end with this status.
 _PRELUDE = """\
