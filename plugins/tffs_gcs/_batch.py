@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import dataclasses
+import copy
 import os
 import re
 from collections.abc import Sequence
@@ -89,19 +89,15 @@ class Batch:
         answers = {int(match[1]): match for part in parts if (match := _PART.search(part))}
         if not answers and reply.status not in (401, 403):
             self._client.note_lack(_FEATURE)
-        earlier, failure = dataclasses.replace(doubt), None
+        earlier, failure = copy.copy(doubt), None
         for index in self._unanswered():
             answer = answers.get(index)
             if answer is None:  # An emulator may act without saying which answer is whose.
                 doubt.may_have_acted |= reply.ok
             elif (status := int(answer[2])) != 401:  # Alone, the call refreshes its token.
-                call, body, own = (
-                    self._calls[index],
-                    answer[3].strip(),
-                    dataclasses.replace(earlier),
-                )
+                call, body = self._calls[index], answer[3].strip()
                 try:
-                    self._results[index] = Reply(call, status, {}, body, own)
+                    self._results[index] = Reply(call, status, {}, body, copy.copy(earlier))
                 except Transient as transient:
                     doubt.add(transient)
                     failure = transient

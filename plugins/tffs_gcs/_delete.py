@@ -11,7 +11,7 @@ from itertools import groupby
 from tffs._os_errors import errno_error
 from tffs._parallel import parallel_map
 from tffs._tree import raise_undeleted, returning_errors
-from tffs.errors import FailedPreconditionError, OpError
+from tffs.errors import CancelledError, FailedPreconditionError, OpError
 from tffs_gcs import _folders
 from tffs_gcs._batch import MAX_CALLS, Batch
 from tffs_gcs._client import Client
@@ -68,6 +68,11 @@ def _in_batches(client: Client, calls: Iterable[list[Call]]) -> Iterator[Reply |
                 running.append(Batch(client, group[start : start + MAX_CALLS], group[start].path))
         while running:
             yield from running.popleft().results()
+    except OpError as error:
+        # A delete that is merely cancelled might land after the caller has heard of the failure.
+        while running and not isinstance(error, CancelledError):
+            yield from running.popleft().results()
+        raise
     finally:
         for batch in running:
             batch.cancel()
@@ -142,13 +147,10 @@ def delete_tree(client: Client, root: Name) -> None:
             is_directory = is_directory or bool(names)
             in_flight.extend(names)
             yield list(map(_delete_call, names, map(generation_of, page.items)))
-        reply = as_file and as_file.result()
-        # A grant on the prefix `d/` does not cover the name `d`.
-        if (
-            reply
-            and not (is_directory and reply.status == 403)
-            and (resource := resource_in(reply))
-        ):
+        reply = None if as_file is None else as_file.result()
+        if reply is None or (is_directory and reply.status == 403):
+            return  # A grant on the prefix `d/` does not cover the name `d`.
+        if resource := resource_in(reply):
             in_flight.append(root)
             yield [_delete_call(root, generation_of(resource))]
 

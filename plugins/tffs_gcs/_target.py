@@ -158,8 +158,11 @@ def already_exists(name: Name) -> OpError:
 
 def is_checksum_refusal(reply: Reply) -> bool:
     # GCS gives this 400 no reason code of its own, so only the wording tells it apart.
-    words = (b"crc32c", b"checksum", b"digest", b"hash")
-    return reply.status == 400 and any(word in reply.body.lower() for word in words)
+    if reply.status != 400:
+        return False
+    text, path = reply.cause.lower(), reply.call.path.lower()  # The text may quote the name.
+    words = ("crc32c", "checksum", "digest", "hash")
+    return any(text.count(word) > path.count(word) for word in words)
 
 
 def damaged_on_the_way() -> Transient:

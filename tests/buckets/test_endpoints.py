@@ -147,7 +147,7 @@ def test_a_refused_name_is_not_taken_for_a_missing_call(kind, action):
     with Site(OLD, hierarchical=True) as site:
         fs = site.client()
         with pytest.raises(errors.InvalidArgumentError):
-            action(fs, "gs://b/a//b")
+            action(fs, "gs://b/hash//b")
         assert site.files() == OLD
         action(fs, DST)
         assert site.kinds()[-1] == kind

@@ -177,6 +177,14 @@ class TestDelete:
             assert site.fs.delete_files(["gs://b/d/1", "gs://b/d/2"]) == [None, None]
         assert site.files() == {"k": b"old", "d/1": b"theirs"}
 
+    def test_no_delete_is_under_way_once_a_failure_is_reported(self, site):
+        site.put({"d/1": b"1", "d/2": b"2"})
+        site.server.inject(Fault.stall(0.2), kind="batch")
+        site.server.inject(Fault.status(503), kind="stat", times=None)
+        with pytest.raises(errors.UnavailableError):
+            site.fs.delete_recursively("gs://b/d")
+        assert site.files() == {"k": b"old"}
+
     def test_each_failure_of_a_batch_names_its_own_path(self, site):
         site.server.inject(Fault.status(503), times=None)
         failures = site.fs.delete_files([K, DST])

@@ -20,7 +20,6 @@ from tffs_fakes import Fault
 RETRIES = 2
 # Far above what any case needs, and far below what a loop without a bound would reach.
 MOST_REQUESTS, MOST_SECONDS = 150, 60
-STARTS = ("parts_start", "resumable_start")
 CLEAN_UPS = ("delete", "parts_abort", "resumable_cancel")
 
 
@@ -122,7 +121,7 @@ def run_case(name, kind, index, way, lasts, quirks=(), stalled=None, **settings)
             assert outcome == operation.result
             assert operation.is_done(site, before[0])
         if not way.then and not (lasts and kind in CLEAN_UPS):
-            check_leftovers(site, fault.fired if way.acts and kind in STARTS else 0)
+            check_leftovers(site, kind, fault.fired if way.acts else 0)
         if operation.after is None and not way.then:  # Nothing wrong stays cached.
             server.clear_faults()
             assert operation.run(fs) == operation.result
@@ -142,14 +141,17 @@ def check_failure(operation, site, codes, before, error):
         assert is_untouched or is_halfway, error
 
 
-def check_leftovers(site, unanswered_starts):
+def check_leftovers(site, kind, lost_replies):
     """The one exception: a start whose reply was lost leaves an upload that holds no bytes."""
     assert site.temporaries() == []
     uploads = site.server.open_uploads
     assert not any(upload.parts for upload in uploads)
-    if site.server.quirks.idempotency_tokens and "parts_start" not in site.kinds():
-        unanswered_starts = 0
-    assert len(uploads) <= unanswered_starts
+    quirks = site.server.quirks
+    leaves_one = {
+        "parts_start": quirks.xml_multipart,
+        "resumable_start": not quirks.idempotency_tokens,  # A replayed answer has the same URL.
+    }
+    assert len(uploads) == (lost_replies if leaves_one.get(kind) else 0)
 
 
 def failures_in_sweep(name, ways, lasting, quirks=()):
@@ -202,10 +204,11 @@ def test_each_request_stalls():
         (name, kind, index, STALL, lasts)
         for name, operation in OPERATIONS.items()
         for kind, count in requests_of(operation).items()
-        for index, lasts in [*((index, False) for index in range(count)), (0, True)]
+        for index in range(count)
+        for lasts in (True, False)
     ]
     futures = {}
-    with ThreadPoolExecutor(48) as pool:
+    with ThreadPoolExecutor(96) as pool:
         for case in cases:
             waiting = threading.Event()
             futures[case] = future = pool.submit(run_case, *case, stalled=waiting, idle_timeout=1)
@@ -214,3 +217,10 @@ def test_each_request_stalls():
     failures = {case[:3]: future.exception() for case, future in futures.items()}
     assert {case: error for case, error in failures.items() if error} == {}
     assert all(future.result() for case, future in futures.items() if case[2] == 0)
+
+
+def test_the_long_listing_is_cut_in_ranges():
+    operation = OPERATIONS["list in ranges"]
+    with operation.site() as site:
+        operation.run(site.client())
+        assert any("endOffset" in record.query for record in site.server.requests)
