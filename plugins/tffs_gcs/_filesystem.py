@@ -137,7 +137,8 @@ class GcsFileSystem(FileSystem):
         return _directories.list_tree(self._client, parse(path), directories, details)
 
     def glob(self, pattern: str) -> Mapping[str, FileStat]:
-        return _glob.glob(self, self._client, pattern)
+        # A literal last part is looked up by `stat`, but no cache may decide what is listed.
+        return _glob.glob(self.with_settings(stat_cache_max_age=0), self._client, pattern)
 
     def open_read(self, path: str) -> Reader:
         return self._native.open_read(path)

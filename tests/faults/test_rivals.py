@@ -266,6 +266,15 @@ class TestCopy:
         assert site.files() == {"k": b"old+part"}
 
 
+@pytest.mark.parametrize("pattern", ["gs://b/*/f", "gs://b/d/f"])
+def test_a_glob_takes_no_name_from_the_stat_cache(site, pattern):
+    site.put({"d/f": b"", **{f"d/{number}": b"" for number in range(9)}})
+    site.server.quirks = Quirks(match_glob=False, page_size=2)  # So it goes level by level.
+    assert [*site.fs.glob(pattern)] == ["gs://b/d/f"]
+    site.server.delete("b", "d/f")
+    assert not site.fs.glob(pattern)
+
+
 def test_a_name_that_is_rewritten_between_pages_is_listed_once(site):
     site.put({"a": b"", "b": b"", "c": b""})
     site.server.quirks = Quirks(page_size=1)
