@@ -5,8 +5,6 @@ from support import scripts
 
 from tffs_fakes import FakeGcsProcess, NetworkModel
 
-pytest.importorskip("psutil")
-
 MIB = 1 << 20
 PRELUDE = """
     import gc, threading
