@@ -7,6 +7,7 @@ import os
 import selectors
 import threading
 import time
+import weakref
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -123,7 +124,11 @@ class CurlLoop:
         # poll, unlike epoll, has no state in the kernel for a forked child to share.
         self._selector = selectors.PollSelector()
         read_end, write_end = os.pipe()
-        self._wake_in, self._wake_out = io.FileIO(read_end), io.FileIO(write_end, "w")
+        self._wake_in = io.FileIO(read_end, closefd=False)
+        self._wake_out: io.FileIO | None = io.FileIO(write_end, "w", closefd=False)
+        # The pipe closes once no thread can be writing, or "!" might go to a reused descriptor.
+        for end in (read_end, write_end):
+            weakref.finalize(self._wake_out, os.close, end).atexit = False
         self._selector.register(self._wake_in, selectors.EVENT_READ)
         self._multi = pycurl.CurlMulti()
         self._multi.setopt(pycurl.M_MAXCONNECTS, _KEPT_CONNECTIONS)
@@ -159,13 +164,11 @@ class CurlLoop:
                 self._close()
 
     def _wake(self) -> None:
-        if not self._woken:
+        pipe = self._wake_out
+        if pipe is not None and not self._woken:
             self._woken = True
             # No call may come between the two: Ctrl-C or a finalizer could strike in it.
-            try:  # noqa: SIM105
-                self._wake_out.write(b"!")
-            except (ValueError, BrokenPipeError):  # The loop has just closed.
-                pass
+            pipe.write(b"!")
 
     def _timeout(self) -> float | None:
         deadline = self._next_watch if self._running else None
@@ -255,8 +258,7 @@ class CurlLoop:
         for slots in self._free.values():
             for slot in slots:
                 slot.curl.close()
-        self._wake_out.close()
-        self._wake_in.close()
+        self._wake_out = None
 
     def _fail_inbox(self) -> None:
         with suppress(IndexError):
