@@ -80,16 +80,15 @@ def exercise(root):
     with step(f"upload {len(small)} files and a {len(big) // MIB} MiB tar"):
         in_parallel(lambda item: env.write_file(*item).raise_if_error(), everything.items())
 
-    def read(paths):
-        contents = in_parallel(lambda path: env.read_file(path).value, paths)
+    def read(title, paths):
+        with step(title) as cost:
+            contents = in_parallel(lambda path: env.read_file(path).value, paths)
         check(contents == [everything[path] for path in paths], "Env read wrong bytes")
+        return cost
 
-    with step("Env, cold: the tar") as cold:
-        read([big_path])
-    with step("Env, cold: the files"):
-        read(list(small))
-    with step("Env, again: everything") as warm:
-        read(list(everything))
+    cold = read("Env, cold: the tar", [big_path])
+    read("Env, cold: the files", list(small))
+    warm = read("Env, again: everything", list(everything))
     check(warm["downloaded"] == 0, "the second pass downloaded contents")
 
     tffs.fsspec.register("gs")

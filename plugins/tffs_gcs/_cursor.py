@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 from tffs._block_store import Fetch
+from tffs_gcs._memory import reuse_freed_blocks
 from tffs_gcs._ranges import RangeRequest, Source, wait_for_blocks
+from tffs_gcs._retry import Transient
 from tffs_gcs._settings import KIB, MIB
 
 # Read-ahead starts once this much was read in a row, and then is _GROWTH times as much.
@@ -46,6 +50,11 @@ class Cursor:
         # A pass through an object that cannot fit must not push out all that can.
         passing = streaming or (end - first) * block_size > self._streams.max_range
         self._keep = not (self._oversized and passing)
+
+    def start_early(self, first: int, end: int) -> None:
+        """Send the requests that `take` would, without waiting for them."""
+        with suppress(Transient):  # `take` meets it again, inside the retry loop.
+            self._read_ahead(first, end)
 
     def take(self, first: int, end: int) -> list[bytes]:
         """One or more blocks from `first`, up to `end`."""
@@ -95,8 +104,10 @@ class Cursor:
         wanted = min(end + self._ahead, self._limit)
         if self._frontier >= wanted:
             return
-        window = self._streams.window_for(self.fetches) // self._store.block_size
+        is_certain = wanted == end and not self._oversized
+        window = self._streams.window_for(self.fetches, is_certain) // self._store.block_size
         horizon = min(wanted, first + window)
+        reuse_freed_blocks()
         smallest = min(self._blocks_in(_MIN_RANGE), max(1, window // 2))
         step = max(smallest, (horizon - first) // _RANGES_PER_WINDOW)
         step = min(step, self._blocks_in(self._streams.max_range))

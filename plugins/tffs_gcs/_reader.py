@@ -10,7 +10,7 @@ from tffs import Reader
 from tffs.errors import DataLossError
 from tffs_gcs._client import Pending
 from tffs_gcs._cursor import Cursor
-from tffs_gcs._joining import joined
+from tffs_gcs._memory import joined
 from tffs_gcs._metadata import Observation, get_call, resource_in
 from tffs_gcs._ranges import Source
 from tffs_gcs._resources import decode_crc, generation_of
@@ -120,9 +120,10 @@ class ObjectReader(Reader):
         # A read from the start has its own running checksum, so other threads cannot disturb it.
         start, held = self._held
         seen = self._seen if offset else (0, 0)
+        head = b""
         if start <= offset < start + len(held):
             seen = _extended(seen, start, held)
-            yield held[offset - start :]
+            head = held[offset - start :]
             offset = start + len(held)
         if self._expected_crc is None and offset <= seen[0] and (seen[0] or end == self._size):
             self._ask_for_crc()
@@ -130,6 +131,10 @@ class ObjectReader(Reader):
         index, last = offset // block_size, -(-end // block_size)
         is_lone = last - index == 1 and not cursor.continues(index)
         cursor.begin(index, last)
+        if head:
+            if last - index > 1:
+                cursor.start_early(index, last)
+            yield head
         while index < last:
             if is_lone and not cursor.fetches:
                 blocks = [self._cache.read(self._source, index * block_size, block_size).value]

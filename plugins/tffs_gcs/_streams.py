@@ -30,14 +30,18 @@ class Streams:
         # When the newest of the completed ranges had been asked for.
         self.newest_completed = 0.0
 
-    def window_for(self, fetches: list[Fetch]) -> int:
-        """Note that the owner of `fetches` is active, and give the bytes it may have ahead."""
+    def window_for(self, fetches: list[Fetch], is_certain: bool) -> int:
+        """Note that the owner of `fetches` is active, and give the bytes it may have ahead.
+
+        It may have more if it `is_certain` that they will be read and then stay cached.
+        """
         now = time.monotonic()
         if now > self._next_sweep:
             self._next_sweep = now + _IDLE_SECONDS / 4
             self._release_idle(now, but=fetches)
         self._active[id(fetches)] = now, fetches
-        return min(self._max_window, self.ahead_limit // max(1, len(self._active)))
+        most = _MAX_WINDOW if is_certain else self._max_window
+        return min(most, self.ahead_limit // max(1, len(self._active)))
 
     def leave(self, fetches: list[Fetch]) -> None:
         self._active.pop(id(fetches), None)
