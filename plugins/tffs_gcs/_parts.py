@@ -42,6 +42,7 @@ class PartsUpload:
         self._in_flight = client.shared.parts_in_flight
         self._unconfirmed: deque[Pending] = deque()
         self._etags: list[str] = []
+        self._every_part_was_checked = True
 
     @classmethod
     def start(cls, client: Client, target: Target) -> PartsUpload | None:
@@ -109,7 +110,7 @@ class PartsUpload:
             raise DataLossError(
                 f"{call.path}; the stored object does not match its CRC32C checksum"
             )
-        if stored_crc is None:
+        if stored_crc is None and not self._every_part_was_checked:
             return self._confirm_by_content(size, crc)
         generation = reply.headers.get("x-goog-generation")
         return {"size": size, "crc32c": encode_crc(crc), "generation": generation}
@@ -128,6 +129,7 @@ class PartsUpload:
         self._unconfirmed.popleft()
         self._check(reply)
         self._etags.append(reply.headers.get("etag", ""))
+        self._every_part_was_checked &= crc_in_headers(reply.headers) is not None
 
     def _check(self, reply: Reply) -> None:
         if reply.status == 404:

@@ -29,6 +29,14 @@ def test_a_write_is_one_request_or_parts(env, server, traffic, noise, size, expe
     assert traffic()[0] == expected
 
 
+def test_a_creator_needs_no_look_at_the_object_to_finish_parts(gcs, env, server, noise):
+    server.quirks = Quirks(object_headers_on_parts_finish=False)
+    server.grant("token", "creator")
+    gcs(credentials="token")
+    env.write_file(KEY, noise(9 * MIB)).raise_if_error()
+    assert server.get("b", "k") == noise(9 * MIB)
+
+
 def test_a_buffer_that_is_reused_after_a_write_does_not_change_it(env, server):
     buffer = bytearray(b"a" * MIB)
     with env.new_writable_file(KEY).value as file:

@@ -31,6 +31,7 @@ class Quirks:
     # Uploads and other writes.
     resumable_precondition_at_start: bool = False
     partial_chunks: bool = False
+    object_headers_on_parts_finish: bool = True
     cancelled_upload_status: int = 499  # or 404, 410
     upload_lifetime: float | None = None
     expired_upload_status: int = 410  # or 404

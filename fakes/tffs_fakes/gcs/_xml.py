@@ -120,7 +120,8 @@ def finish_parts(service: Service, request: Request) -> Reply:
         Key=_printable(stored.name),
         ETag=f'"{stored.etag}"',
     )
-    return _reply("CompleteMultipartUploadResult", content, _written(stored))
+    headers = _written(stored) if service.quirks.object_headers_on_parts_finish else {}
+    return _reply("CompleteMultipartUploadResult", content, headers)
 
 
 def abort_parts(service: Service, request: Request) -> Reply:
