@@ -92,12 +92,21 @@ class Cursor:
                 continue
             if blocks := wait_for_blocks(found, first, end, stalls):
                 return blocks
-            stalls += not found.done
+            is_stalled = not found.done
+            stalls += is_stalled
             is_mine = found in self.fetches
             self._release(found, self._keep)
             self._frontier = first
-            if is_mine and isinstance(found.request, RangeRequest):
+            if is_stalled:
+                self._ask_again(first, found.end)
+            elif is_mine and isinstance(found.request, RangeRequest):
                 found.request.raise_failure()
+
+    def _ask_again(self, first: int, end: int) -> None:
+        """Everything waits for these blocks now, so they go over several connections."""
+        step = self._blocks_in(_MIN_RANGE // 2)
+        for start in range(first, end, step):
+            self._launch(start, min(start + step, end), self._streams.ahead_limit)
 
     def _read_ahead(self, first: int, end: int) -> None:
         """Ask for the rest of this read and for what should follow it, in parallel ranges."""

@@ -18,7 +18,7 @@ from tffs_gcs._retry import Doubt, Transient, log
 from tffs_gcs._shared import Version
 
 _CONTENT_RANGE = re.compile(r"bytes (?:(\d+)--?\d+|\*)/(\d+)")
-_CHECK_EVERY_SECONDS = 0.02
+_CHECK_EVERY_SECONDS = 0.01
 _MIN_PATIENCE_SECONDS = 0.1
 # With no other range to compare with, a silence must be this much longer to count as a stall.
 _LONE_FACTOR = 10
@@ -88,7 +88,7 @@ class RangeRequest:
             self._exchange.cancel()
 
     def is_stalled(self, factor: float) -> bool:
-        patience = factor * max(_MIN_PATIENCE_SECONDS, 4 * self._streams.typical_wait)
+        patience = factor * max(_MIN_PATIENCE_SECONDS, 3 * self._streams.typical_wait)
         if self._streams.newest_completed <= self._started:
             patience *= _LONE_FACTOR
         return time.monotonic() - self._active_at > patience
