@@ -22,7 +22,7 @@ def blocks_of(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.parametrize("page", filter(blocks_of, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*filter(blocks_of, PAGES)], ids=lambda page: page.name)
 def test_examples_run(page, server, tmp_path):
     program = "\n".join(blocks_of(page))
     for library in set(re.findall(r"^(?:import|from) (\w+)", program, re.MULTILINE)) & {*OPTIONAL}:

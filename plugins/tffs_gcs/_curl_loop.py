@@ -186,7 +186,8 @@ class CurlLoop:
                 writable = pycurl.CSELECT_OUT if events & selectors.EVENT_WRITE else 0
                 self._multi.socket_action(key.fd, readable | writable)
         while self._inbox:
-            self._admit(self._inbox.popleft())
+            self._admit(self._inbox[0])  # If this raises, `_close` still finds it and fails it.
+            self._inbox.popleft()
         now = time.monotonic()
         if self._timer is not None and now >= self._timer:
             self._timer = None
@@ -209,7 +210,8 @@ class CurlLoop:
                 free = self._free.setdefault(exchange.route, [])
                 slot = free.pop() if free else _Slot(exchange.route)
                 slot.load(exchange)
-            except (pycurl.error, ValueError) as error:  # A setting that libcurl refuses.
+            except (pycurl.error, ValueError, AttributeError) as error:
+                # libcurl refuses a setting, or is older than 7.80 and lacks an option.
                 exchange.hopeless = True
                 exchange.finish(f"the request could not be made: {error}")
                 return
