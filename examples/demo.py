@@ -86,7 +86,14 @@ def exercise(root):
         check(contents == [everything[path] for path in paths], "Env read wrong bytes")
         return cost
 
-    cold = read("Env, cold: the tar", [big_path])
+    with (
+        step("Env, cold: stream the tar") as cold,
+        env.new_random_access_file(big_path).value as file,
+    ):
+        for offset in range(0, len(big), 4 * MIB):
+            piece = file.read(offset, min(4 * MIB, len(big) - offset))
+            piece.status.raise_if_error()
+            check(big.startswith(piece.data, offset), "Env read wrong bytes")
     read("Env, cold: the files", list(small))
     warm = read("Env, again: everything", list(everything))
     check(warm["downloaded"] == 0, "the second pass downloaded contents")
