@@ -86,15 +86,13 @@ class ExpiringLRUCache(ForkAware, Generic[V]):
             return None
         return entry[1]
 
-    def lookup_or_compute(
-        self, key: str, compute: Callable[[], V | None], accept: Callable[[V], bool] | None = None
-    ) -> V | None:
-        """A live entry that `accept` allows, else a new one. None and errors are not stored.
+    def lookup_or_compute(self, key: str, compute: Callable[[], V | None]) -> V | None:
+        """A live entry, else a new one. None and errors are not stored.
 
         Unlike TensorFlow's, this holds no lock while computing, so stats run in parallel.
         """
         value = self.lookup(key)
-        if value is None or (accept is not None and not accept(value)):
+        if value is None:
             asked = self.now()
             value = compute()
             if value is not None:

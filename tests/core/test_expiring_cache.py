@@ -64,13 +64,12 @@ def test_delete_twice_and_clear(clock):
 
 def test_only_results_are_stored(clock, mocker):
     cache = ExpiringLRUCache(2, 0, clock)
-    compute = mocker.Mock(side_effect=[errors.UnavailableError("down"), None, 0, 1, 2])
+    compute = mocker.Mock(side_effect=[errors.UnavailableError("down"), None, 0, 1])
     with pytest.raises(errors.UnavailableError):
         cache.lookup_or_compute("a", compute)
     assert [cache.lookup_or_compute("a", compute) for _ in range(3)] == [None, 0, 0]
     clock.advance(3)
     assert cache.lookup_or_compute("a", compute) == 1
-    assert cache.lookup_or_compute("a", compute, accept=lambda value: value > 1) == 2
 
 
 def test_age_counts_from_the_question(clock):
