@@ -240,8 +240,7 @@ def test_it_pickles(memory):
 
 
 def test_gcsfs_as_a_driver(env, server):
-    import gcsfs
-
+    gcsfs = pytest.importorskip("gcsfs")
     fs = gcsfs.GCSFileSystem(token="anon", endpoint_url=server.url, skip_instance_cache=True)
     env.register_file_system("peer", fs).raise_if_error()
     server.put("b", "d/a*", b"one")

@@ -64,7 +64,8 @@ class ReadFile(InputFile):
         super().__init__(_CacheReader(cache, self.detach()), self.full_name)
         self.seek(position)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        # Not `__reduce__`: on Python 3.13.0 BufferedReader's own `__reduce_ex__` refuses first.
         return _reopen, (self.fs, self.path, self.blocksize, self._options, self.tell())
 
     def __repr__(self) -> str:
