@@ -2,7 +2,10 @@ import gc
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import fsspec
 import pytest
+
+from tffs.errors import AbortedError
 
 
 def write_three_ways(fs, tmp_path):
@@ -77,6 +80,26 @@ def test_a_file_that_another_thread_is_writing_is_not_cut_short(any_fs):
         pool.submit(f.write, b"late").result()
         pool.submit(f.close).result()
     assert any_fs.cat("b/log") == b"late"
+
+
+@pytest.mark.parametrize("commit", [True, False])
+def test_an_upload_that_outlasts_anothers_transaction_is_stored_or_fails(any_fs, tmp_path, commit):
+    (tmp_path / "k").write_bytes(b"data")
+    uploading, ended = threading.Event(), threading.Event()
+
+    class Pause(fsspec.Callback):
+        def set_size(self, size):
+            uploading.set()
+            assert ended.wait(60)
+
+    with ThreadPoolExecutor(1) as pool:
+        transaction = any_fs.start_transaction()
+        upload = pool.submit(any_fs.put_file, tmp_path / "k", "b/k", Pause())
+        assert uploading.wait(60)
+        transaction.complete(commit)
+        ended.set()
+    assert type(upload.exception()) is (type(None) if commit else AbortedError)
+    assert any_fs.cat("b", recursive=True) == ({"b/k": b"data"} if commit else {})
 
 
 def test_two_threads_transactions_are_separate(any_fs):

@@ -71,7 +71,7 @@ class Contents(Listing):
         autocommit = kwargs.pop("autocommit", transaction is None)
         file = self._open(path, mode, block_size, autocommit, codec=codec, **kwargs)
         if transaction and not autocommit:
-            transaction.files.append(file)
+            transaction.add(file)
         return file if "b" in mode else TextWriteFile(file, **text)
 
     def _open(
@@ -137,7 +137,7 @@ class Contents(Listing):
         with WriteFile(self, place, mode, writer, autocommit=transaction is None) as file:
             file.writelines(chunks)
         if transaction:
-            transaction.files.append(file)
+            transaction.add(file)
 
     def pipe_file(
         self, path: AnyPath, value: Any = None, mode: str = "overwrite", **kwargs: Any

@@ -13,7 +13,9 @@ import fsspec.transaction
 from tffs._handles import WriteMode, Writer
 from tffs._output import is_failure
 from tffs._transfer import pour
+from tffs.errors import AbortedError
 from tffs.fsspec._names import Place
+from tffs.fsspec._writing import WriteFile
 
 if TYPE_CHECKING:
     from tffs.fsspec._contents import Contents
@@ -34,14 +36,36 @@ class Transaction(fsspec.transaction.Transaction):  # type: ignore[misc]
         self._running = running
         self._thread = threading.get_ident()
         self._depth = 0
+        self._lock = threading.RLock()  # Orders `add` on other threads against `complete`.
+        self._committed: bool | None = None
+
+    def add(self, file: WriteFile) -> None:
+        """Defer a file to the end. If the end came while it was being written, it shares that."""
+        with self._lock:
+            if self._committed is None:
+                self.files.append(file)
+                return
+        if not self._committed:
+            file.discard()
+            raise AbortedError(
+                f"{file.name}; it was not stored, because it was begun during another thread's "
+                "transaction, which failed; write it again"
+            )
+        if file.closed:
+            file.commit()
+        else:
+            file.autocommit = True
 
     def start(self) -> None:
+        self._committed = None
         self._depth += 1
         self._running[self._thread] = self
         self.fs._intrans = True
 
     def complete(self, commit: bool = True) -> None:
         self._running.pop(self._thread, None)
+        with self._lock:
+            self._committed = commit
         if self.fs is not None:
             super().complete(commit)
 
