@@ -6,7 +6,7 @@ import builtins as _builtins
 import errno as _errno
 import typing as _typing
 
-from tffs._codes import Code as _Code
+from tffs._base.codes import Code as _Code
 
 __all__ = [
     "AbortedError",

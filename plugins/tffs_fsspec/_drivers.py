@@ -8,8 +8,8 @@ from typing import Any
 import fsspec
 from fsspec.archive import AbstractArchiveFileSystem
 
-from tffs._paths import split_scheme
 from tffs.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
+from tffs.plugin import split_scheme
 from tffs_fsspec._errors import translated
 from tffs_fsspec._store import Store
 from tffs_fsspec._web import WebStore

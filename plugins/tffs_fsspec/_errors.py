@@ -13,7 +13,7 @@ import zlib
 from types import TracebackType
 
 from tffs import errors
-from tffs._os_errors import from_os_error
+from tffs.plugin import from_os_error
 
 _CLASS_OF_STATUS: dict[int, type[errors.OpError]] = {
     400: errors.InvalidArgumentError,

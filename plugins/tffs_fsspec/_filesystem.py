@@ -9,10 +9,8 @@ from typing import Any
 from fsspec import AbstractFileSystem
 
 from tffs import Clock, FileStat, FileSystem, Reader, WriteMode, Writer
-from tffs._fork import ForkAware
-from tffs._paths import clean
-from tffs._transfer import is_onto_itself, stream_file
 from tffs.errors import FailedPreconditionError, InvalidArgumentError
+from tffs.plugin import ForkAware, clean, is_onto_itself, stream_file
 from tffs_fsspec import _drivers
 from tffs_fsspec._store import Store
 from tffs_fsspec._web import CONCURRENCY

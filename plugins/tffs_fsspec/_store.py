@@ -24,12 +24,16 @@ from fsspec.implementations.memory import MemoryFileSystem
 from fsspec.spec import AbstractBufferedFile
 
 from tffs import FileStat, Reader, WriteMode, Writer
-from tffs._fork import ForkAware
-from tffs._handles import DIRECTORY, BytesReader
-from tffs._os_errors import errno_error
-from tffs._paths import parent_path, split_scheme
-from tffs._transfer import read_chunks
 from tffs.errors import NotFoundError, PermissionDeniedError, UnimplementedError
+from tffs.plugin import (
+    DIRECTORY,
+    BytesReader,
+    ForkAware,
+    errno_error,
+    parent_path,
+    read_chunks,
+    split_scheme,
+)
 from tffs_fsspec._errors import translated
 from tffs_fsspec._files import SPOOL_BYTES, FileReader, SpoolWriter, new_spool
 

@@ -9,11 +9,8 @@ from email.utils import parsedate_to_datetime
 from typing import IO, Any
 
 from tffs import FileStat, Reader
-from tffs._handles import DIRECTORY
-from tffs._os_errors import errno_error
-from tffs._parallel import parallel_map
-from tffs._paths import as_directory, split_scheme
 from tffs.errors import NotFoundError, PermissionDeniedError, UnimplementedError
+from tffs.plugin import DIRECTORY, as_directory, errno_error, parallel_map, split_scheme
 from tffs_fsspec._files import FileReader, new_spool
 from tffs_fsspec._store import Store, file_stat
 

@@ -10,20 +10,22 @@ from contextlib import suppress
 from typing import Any
 
 from tffs import Clock, FileStat, FileSystem, Reader, WriteMode, Writer
-from tffs._handles import DIRECTORY
-from tffs._os_errors import errno_error
-from tffs._paths import split_scheme
-from tffs._transfer import is_onto_itself, pour
-from tffs._tree import check_dir_rename
 from tffs.errors import AlreadyExistsError, NotFoundError, OpError, PermissionDeniedError
-from tffs_gcs import _delete, _directories, _glob, _move, _one_shot, _settings, _tree
-from tffs_gcs._client import Client
-from tffs_gcs._credentials import Credentials
-from tffs_gcs._metadata import stat_object
-from tffs_gcs._names import Name, parse, parse_file
+from tffs.plugin import DIRECTORY, check_dir_rename, errno_error, is_onto_itself, pour, split_scheme
+from tffs_gcs import _settings
+from tffs_gcs._api.client import Client
+from tffs_gcs._api.metadata import stat_object
+from tffs_gcs._api.names import Name, parse, parse_file
+from tffs_gcs._api.session import Session
+from tffs_gcs._auth.credentials import Credentials
+from tffs_gcs._changes import delete as _delete
+from tffs_gcs._changes import move as _move
+from tffs_gcs._changes import trees as _tree
+from tffs_gcs._listing import directories as _directories
+from tffs_gcs._listing import glob as _glob
 from tffs_gcs._native import NativeCalls
-from tffs_gcs._ranges import fetch_blocking
-from tffs_gcs._shared import Shared
+from tffs_gcs._read import one_shot as _one_shot
+from tffs_gcs._read.ranges import fetch_blocking
 
 
 class GcsFileSystem(FileSystem):
@@ -65,13 +67,13 @@ class GcsFileSystem(FileSystem):
         fields = dataclasses.fields(_settings.Settings)
         settings = _settings.from_environment({field.name: given[field.name] for field in fields})
         super().__init__(clock=clock)
-        shared = Shared(settings, self.clock, fetch_blocking)
-        self._connect(settings, Credentials(settings), shared)
+        session = Session(settings, self.clock, fetch_blocking)
+        self._connect(settings, Credentials(settings), session)
 
     def _connect(
-        self, settings: _settings.Settings, credentials: Credentials, shared: Shared
+        self, settings: _settings.Settings, credentials: Credentials, session: Session
     ) -> None:
-        self._client = Client(settings, self.clock, credentials, shared)
+        self._client = Client(settings, self.clock, credentials, session)
         self._native = NativeCalls(self._client)
 
     @property
@@ -85,7 +87,7 @@ class GcsFileSystem(FileSystem):
         credentials = old.credentials if old.credentials.suit(new) else Credentials(new)
         sibling = object.__new__(type(self))
         sibling.clock = self.clock
-        sibling._connect(new, credentials, old.shared)
+        sibling._connect(new, credentials, old.session)
         return sibling
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -210,15 +212,15 @@ class GcsFileSystem(FileSystem):
             _tree.rename_dir(self._client, parse(src), parse(dst))
 
     def flush_caches(self) -> None:
-        shared = self._client.shared
-        for cache in (shared.stats, shared.versions, shared.hierarchical):
+        session = self._client.session
+        for cache in (session.stats, session.versions, session.hierarchical):
             cache.clear()
-        shared.cache.flush()
+        session.cache.flush()
 
     def counters(self) -> Mapping[str, int]:
-        shared = self._client.shared
-        return {**shared.counters.snapshot(), **shared.cache.counters()}
+        session = self._client.session
+        return {**session.counters.snapshot(), **session.cache.counters()}
 
     def close(self) -> None:
-        self._client.shared.transport.close()
-        self._client.shared.cache.close()
+        self._client.session.transport.close()
+        self._client.session.cache.close()

@@ -8,22 +8,20 @@ from datetime import timedelta
 from typing import Any
 
 from tffs import FileStat, Reader, WriteMode, Writer
-from tffs._handles import DIRECTORY
-from tffs._os_errors import errno_error
-from tffs._paths import is_temporary
 from tffs.errors import FailedPreconditionError, InvalidArgumentError
-from tffs_gcs import _move
-from tffs_gcs._client import Client, with_query
-from tffs_gcs._directories import directory_name, list_level, why_no_file
-from tffs_gcs._listing import ONE_LEVEL, Listing, no_bucket, paged
-from tffs_gcs._metadata import changing, fetch
-from tffs_gcs._names import Name, parse, parse_file
-from tffs_gcs._open import Opening
-from tffs_gcs._replies import Call, json_call
-from tffs_gcs._resources import Resource, file_stat, generation_of, nanos_of
-from tffs_gcs._retry import Conflict, Doubt
-from tffs_gcs._target import GuardFailed, Target, checked_attributes, settle
-from tffs_gcs._writer import ObjectWriter
+from tffs.plugin import DIRECTORY, errno_error, is_temporary
+from tffs_gcs._api.client import Client, with_query
+from tffs_gcs._api.metadata import changing, fetch
+from tffs_gcs._api.names import Name, parse, parse_file
+from tffs_gcs._api.replies import Call, json_call
+from tffs_gcs._api.resources import Resource, file_stat, generation_of, nanos_of
+from tffs_gcs._api.retry import Conflict, Doubt
+from tffs_gcs._changes import move as _move
+from tffs_gcs._listing.directories import directory_name, list_level, why_no_file
+from tffs_gcs._listing.pages import ONE_LEVEL, Listing, no_bucket, paged
+from tffs_gcs._read.opening import Opening
+from tffs_gcs._write.target import GuardFailed, Target, checked_attributes, settle
+from tffs_gcs._write.writer import ObjectWriter
 
 _MAX_COMPOSE_SOURCES = 32
 
@@ -177,7 +175,7 @@ class NativeCalls:
         }
         call = json_call("POST", "/storage/v1/b", bucket.path, body, query=query, changes=True)
         reply = self._client.call(call)
-        self._client.shared.hierarchical.clear()
+        self._client.session.hierarchical.clear()
         if reply.status == 409 and not reply.doubt.reply_lost:
             raise errno_error(errno.EEXIST, bucket.path, reply.cause)
         reply.checked()
@@ -185,7 +183,7 @@ class NativeCalls:
     def delete_bucket(self, name: str) -> None:
         bucket = _bucket(name)
         reply = self._client.call(Call("DELETE", bucket.bucket_url, bucket.path, changes=True))
-        self._client.shared.hierarchical.clear()
+        self._client.session.hierarchical.clear()
         if reply.status == 409:
             raise errno_error(errno.ENOTEMPTY, bucket.path)
         if not reply.is_missing:
@@ -195,11 +193,11 @@ class NativeCalls:
 
     def invalidate(self, path: str) -> None:
         """Forget what is known of a path and of all below it."""
-        shared = self._client.shared
+        session = self._client.session
         # Looking for the entries below a path would cost more than asking for them again.
-        shared.stats.clear()
+        session.stats.clear()
         if self._client.settings.revalidate_after:
-            shared.versions.clear()
+            session.versions.clear()
 
     def _existing(self, name: Name, generation: object = None) -> Resource:
         resource = fetch(self._client, name, generation)

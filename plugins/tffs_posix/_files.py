@@ -7,7 +7,7 @@ import os
 import stat
 
 from tffs import Reader, WriteMode, Writer
-from tffs._os_errors import errno_error, from_os_error, translated
+from tffs.plugin import errno_error, from_os_error, translated
 
 _BUFFER_BYTES = 64 << 10
 # pread allocates all that it is asked for, so a larger read first looks at the file's size.

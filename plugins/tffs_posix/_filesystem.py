@@ -10,11 +10,17 @@ from contextlib import closing, suppress
 from stat import S_IMODE, S_ISDIR, S_ISREG
 
 from tffs import FileStat, FileSystem, Reader, WriteMode, Writer
-from tffs._os_errors import errno_error, translated
-from tffs._paths import split_scheme, temporary_name
-from tffs._transfer import is_onto_itself, pour, read_chunks
-from tffs._tree import raise_undeleted
 from tffs.errors import InvalidArgumentError, OpError
+from tffs.plugin import (
+    errno_error,
+    is_onto_itself,
+    pour,
+    raise_undeleted,
+    read_chunks,
+    split_scheme,
+    temporary_name,
+    translated,
+)
 from tffs_posix._files import LocalReader, LocalWriter
 from tffs_posix._remove import remove_tree
 

@@ -5,10 +5,8 @@ from __future__ import annotations
 import os
 from typing import NamedTuple
 
-from tffs._os_errors import from_os_error
-from tffs._paths import child_path
-from tffs._tree import raise_undeleted, real_failures
 from tffs.errors import OpError
+from tffs.plugin import child_path, from_os_error, raise_undeleted, real_failures
 
 
 class _OpenDirectory(NamedTuple):

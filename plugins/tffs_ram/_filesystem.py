@@ -8,10 +8,7 @@ import threading
 from typing import Any, NamedTuple, TypeAlias
 
 from tffs import Clock, FileStat, FileSystem, Reader, WriteMode, Writer
-from tffs._fork import ForkAware
-from tffs._handles import DIRECTORY
-from tffs._os_errors import errno_error
-from tffs._tree import check_dir_rename
+from tffs.plugin import DIRECTORY, ForkAware, check_dir_rename, errno_error
 
 
 class _File(NamedTuple):

@@ -4,7 +4,7 @@ import errno
 
 import pytest
 
-from tffs_gcs._upload import MAX_PARTS, part_size
+from tffs_gcs._write.upload import MAX_PARTS, part_size
 
 MIB, GIB, TIB = 1 << 20, 1 << 30, 1 << 40
 
@@ -40,7 +40,7 @@ def test_a_file_past_5_tib_is_refused_before_a_byte_is_sent(door, server, tmp_pa
 
 
 def test_a_stream_may_fill_its_last_part_and_no_more(door, server, monkeypatch):
-    monkeypatch.setattr("tffs_gcs._upload.MAX_PARTS", 3)
+    monkeypatch.setattr("tffs_gcs._write.upload.MAX_PARTS", 3)
     door.write("k", bytes(24 * MIB))
     with door.open("k", "wb") as file:
         file.write(b"x" * 24 * MIB)

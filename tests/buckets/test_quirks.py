@@ -118,7 +118,7 @@ def test_a_large_create_of_a_taken_name(at_start):
 
 
 def test_appends_under_the_rate_limit_leave_nothing_behind(monkeypatch):
-    monkeypatch.setattr("tffs_gcs._retry._jitter.uniform", lambda shortest, _: shortest)
+    monkeypatch.setattr("tffs_gcs._api.retry._jitter.uniform", lambda shortest, _: shortest)
     with Site({"k": b""}, Quirks(write_rate_limit=True)) as site:
         fs = site.client()
         for _ in range(5):

@@ -15,7 +15,7 @@ from support.cli_trees import (
     write_local,
 )
 
-from tffs._os_errors import errno_error
+from tffs._base.os_errors import errno_error
 from tffs_fakes import Fault
 from tffs_posix import PosixFileSystem
 

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tffs import Code, Env, errors
-from tffs._glob import Segment, escape
+from tffs._ops.glob import Segment, escape
 from tffs_ram import RamFileSystem
 
 LETTERS = "ab-]*\n"

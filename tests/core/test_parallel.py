@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from tffs import Clock, errors
-from tffs._parallel import parallel_map, raise_if_cancelled, run_cancellable
+from tffs._base.threads import Latch, parallel_map, raise_if_cancelled, run_cancellable
 
 
 @pytest.mark.parametrize("workers", [0, 1, 3, 100])
@@ -67,7 +67,7 @@ def test_cancelling_the_caller_stops_nested_workers():
 
 
 def test_a_cancel_is_raised_once_so_that_clean_up_can_run():
-    cancel = threading.Event()
+    cancel = Latch()
     cancel.set()
 
     def work():

@@ -8,7 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tffs import Code, Env, _entry_points
+from tffs import Code, Env
+from tffs._plugins import entry_points as _entry_points
 from tffs_ram import RamFileSystem
 
 PLUGINS = """

@@ -7,7 +7,7 @@ from support.gcs_operations import DST, LARGE, K
 from support.gcs_site import PART, Site, use_parts_of, write
 
 from tffs import errors
-from tffs._output import OutputFile
+from tffs._files.output import OutputFile
 from tffs_fakes import Fault, Quirks
 
 SIZES = pytest.mark.parametrize("data", [b"mine", LARGE], ids=["small", "large"])

@@ -78,7 +78,7 @@ STALL = Way(Fault.stall(), SILENT)
 @pytest.fixture(autouse=True)
 def _small_limits(monkeypatch):
     use_parts_of(monkeypatch, PART)
-    monkeypatch.setattr("tffs_gcs._listing._MAX_EMPTY_PAGES", 5)
+    monkeypatch.setattr("tffs_gcs._listing.pages._MAX_EMPTY_PAGES", 5)
 
 
 def requests_of(operation):

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tffs import Code
-from tffs._input import InputFile
+from tffs._files.input import InputFile
 from tffs_fakes import Fault, Quirks
 
 KIB, MIB = 1 << 10, 1 << 20

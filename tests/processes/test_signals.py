@@ -79,7 +79,7 @@ def interrupted(server, transfer, local, before_signal=lambda: None):
             print("interrupted")
         # The transfer has really stopped once no worker is left and no request is under way.
         while any(thread.name == "tffs-worker" for thread in threading.enumerate()) or any(
-            loop._running for loop in sys.modules["tffs_gcs._transport"]._threads
+            loop._running for loop in sys.modules["tffs_gcs._http.transport"]._threads
         ):
             time.sleep(0.01)
         print("stopped"), input()
@@ -147,10 +147,10 @@ def test_ctrl_c_at_any_call_of_a_read_leaves_the_caches_working(server):
 
         sys.unraisablehook = lambda error: None
         read()
-        store = tffs.Env.default()._registry.get("gs")._client.shared.cache._store
+        store = tffs.Env.default()._registry.get("gs")._client.session.cache._store
         # A fetch that was claimed but never sent is waited for this long.
-        sys.modules["tffs_gcs._ranges"]._MIN_PATIENCE_SECONDS = 0.005
-        sys.modules["tffs._block_cache"]._ORPHAN_SECONDS = 0.05
+        sys.modules["tffs_gcs._read.ranges"]._MIN_PATIENCE_SECONDS = 0.005
+        sys.modules["tffs._read.block_cache"]._ORPHAN_SECONDS = 0.05
         for step in itertools.count():
             tffs.Env.default().flush_caches()
             interrupt_at(step)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from support.gcs_site import KIB, MIB, NOISE, PART, Site, write
 
-from tffs._output import OutputFile
+from tffs._files.output import OutputFile
 from tffs.errors import OpError
 from tffs_fakes import Quirks
 

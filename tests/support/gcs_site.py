@@ -16,7 +16,7 @@ NOISE = random.Random(0).randbytes(2 * PART + KIB)
 
 
 def use_parts_of(monkeypatch, size):
-    monkeypatch.setattr("tffs_gcs._upload.FIRST_PART_BYTES", size)
+    monkeypatch.setattr("tffs_gcs._write.upload.FIRST_PART_BYTES", size)
 
 
 def is_temporary(name):

@@ -9,7 +9,7 @@ from support.gcs_site import KIB, write
 from support.simulation_stage import NAMES, Stage, url
 
 from tffs import Code
-from tffs._output import OutputFile
+from tffs._files.output import OutputFile
 
 STEPS = 50
 _WRITES = ("insert", "compose", "resumable_chunk")
@@ -31,8 +31,8 @@ def simulate(seed):
     program = Program(seed)
     with (
         program.site,
-        mock.patch("tffs_gcs._retry._jitter", steady),
-        mock.patch("tffs_gcs._upload.FIRST_PART_BYTES", program.part_size),
+        mock.patch("tffs_gcs._api.retry._jitter", steady),
+        mock.patch("tffs_gcs._write.upload.FIRST_PART_BYTES", program.part_size),
     ):
         try:
             program.run()

@@ -9,14 +9,14 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from stat import S_ISFIFO, S_ISREG
 
+from tffs._base.os_errors import errno_error
+from tffs._base.paths import parent_path
+from tffs._base.threads import parallel_map
 from tffs._cli._console import Console
 from tffs._cli._places import Place, Tree, ancestors, parent_name
 from tffs._cli._targets import Step, inside
-from tffs._os_errors import errno_error
-from tffs._parallel import parallel_map
-from tffs._paths import parent_path
-from tffs._transfer import Progress, copy_file
-from tffs._tree import returning_errors
+from tffs._ops.transfer import Progress, copy_file
+from tffs._ops.tree import returning_errors
 from tffs.errors import (
     AlreadyExistsError,
     CancelledError,

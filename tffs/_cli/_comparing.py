@@ -8,8 +8,8 @@ from itertools import zip_longest
 
 from tffs._cli._places import Place
 from tffs._cli._targets import Step
-from tffs._handles import FileStat
-from tffs._transfer import Progress, read_chunks
+from tffs._ops.transfer import Progress, read_chunks
+from tffs._plugins.handles import FileStat
 
 
 def differs_by_listing(source: FileStat, target: FileStat) -> bool | None:

@@ -6,16 +6,16 @@ import errno
 from collections.abc import Sequence
 from contextlib import suppress
 
+from tffs._base.os_errors import errno_error
+from tffs._base.paths import is_temporary, parent_path
 from tffs._cli import _carrying
 from tffs._cli._console import Console
 from tffs._cli._leftovers import ABANDONED_SECONDS, sweep
 from tffs._cli._places import Place, Tree, ancestors, as_tree, is_real_directory, walk
 from tffs._cli._sources import CopiedTree, remove_sources
 from tffs._cli._targets import Claims, Step, pair_up, refuse_onto_itself
-from tffs._os_errors import errno_error
-from tffs._paths import is_temporary, parent_path
-from tffs._transfer import Progress
-from tffs._tree import exists
+from tffs._ops.transfer import Progress
+from tffs._ops.tree import exists
 from tffs.errors import (
     AlreadyExistsError,
     FailedPreconditionError,

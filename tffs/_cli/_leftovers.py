@@ -7,8 +7,8 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 
+from tffs._base.paths import is_temporary
 from tffs._cli._places import Place
-from tffs._paths import is_temporary
 
 # A download that has written nothing for this long has run out of retries.
 ABANDONED_SECONDS = 3600

@@ -7,11 +7,11 @@ from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime, timedelta, timezone
 
+from tffs._base.paths import as_directory
 from tffs._cli._console import Console
 from tffs._cli._operands import Operand, expand
 from tffs._cli._places import Tree, ancestors, as_tree, is_real_directory, walk
-from tffs._handles import FileStat
-from tffs._paths import as_directory
+from tffs._plugins.handles import FileStat
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 

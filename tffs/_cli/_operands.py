@@ -6,12 +6,12 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from tffs._base.paths import as_directory
 from tffs._cli._console import Console
 from tffs._cli._places import Place, is_real_directory, locate
-from tffs._glob import Pattern, Segment
-from tffs._handles import FileStat
-from tffs._paths import as_directory
-from tffs._tree import means_absent
+from tffs._ops.glob import Pattern, Segment
+from tffs._ops.tree import means_absent
+from tffs._plugins.handles import FileStat
 from tffs.errors import NotFoundError, OpError
 
 _ANY_DEPTH = re.compile(r"(?<!\\)\*\*")

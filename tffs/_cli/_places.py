@@ -7,13 +7,13 @@ import os
 from collections.abc import Iterable
 from typing import NamedTuple, TypeAlias
 
+from tffs._base.os_errors import errno_error
+from tffs._base.paths import as_directory, child_path, split_scheme
 from tffs._cli._console import Console
 from tffs._env import default_registry
-from tffs._filesystem import FileSystem
-from tffs._handles import FileStat
-from tffs._os_errors import errno_error
-from tffs._paths import as_directory, child_path, split_scheme
-from tffs._tree import means_absent
+from tffs._ops.tree import means_absent
+from tffs._plugins.filesystem import FileSystem
+from tffs._plugins.handles import FileStat
 from tffs.errors import InvalidArgumentError, OpError, PermissionDeniedError
 
 # Entries by their relative names. A directory's ends in a slash, since a bucket may hold both

@@ -11,9 +11,9 @@ from contextlib import suppress
 
 import click
 
+from tffs._base.os_errors import from_os_error
 from tffs._cli._commands import tffs
 from tffs._cli._console import Console
-from tffs._os_errors import from_os_error
 
 _KILLED_BY = 128  # Plus the signal's number, as shells report it.
 

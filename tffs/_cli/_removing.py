@@ -7,13 +7,13 @@ import functools
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 
+from tffs._base.os_errors import errno_error
+from tffs._base.paths import as_directory
+from tffs._base.threads import parallel_map
 from tffs._cli._console import Console
 from tffs._cli._operands import Operand, expand
 from tffs._cli._places import Place, is_real_directory, locate
-from tffs._os_errors import errno_error
-from tffs._parallel import parallel_map
-from tffs._paths import as_directory
-from tffs._tree import exists, means_absent, returning_errors, undeleted_counts
+from tffs._ops.tree import exists, means_absent, returning_errors, undeleted_counts
 from tffs.errors import OpError
 
 

@@ -6,15 +6,15 @@ import errno
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from tffs._base.paths import is_temporary
+from tffs._base.threads import parallel_map
 from tffs._cli._console import Console
 from tffs._cli._leftovers import ABANDONED_SECONDS, sweep
 from tffs._cli._places import Place, Tree, ancestors, as_tree
 from tffs._cli._removing import delete_directories, delete_files
 from tffs._cli._targets import Step
-from tffs._handles import FileStat
-from tffs._parallel import parallel_map
-from tffs._paths import is_temporary
-from tffs._tree import means_absent, real_failures
+from tffs._ops.tree import means_absent, real_failures
+from tffs._plugins.handles import FileStat
 from tffs.errors import AbortedError, OpError
 
 

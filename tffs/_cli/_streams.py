@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from stat import S_ISREG
 
+from tffs._base.os_errors import translated
 from tffs._cli._carrying import make_parent
 from tffs._cli._console import Console
 from tffs._cli._operands import expand
 from tffs._cli._places import Place
 from tffs._cli._targets import is_directory_target
-from tffs._os_errors import translated
-from tffs._transfer import read_chunks
+from tffs._ops.transfer import read_chunks
 from tffs.errors import AlreadyExistsError, InvalidArgumentError
 
 STANDARD_STREAM = "-"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
+from tffs._base.paths import is_temporary
 from tffs._cli import _carrying
 from tffs._cli._comparing import differs_by_contents, differs_by_listing
 from tffs._cli._console import Console
@@ -11,10 +12,9 @@ from tffs._cli._leftovers import sweep
 from tffs._cli._places import Place, Tree, ancestors, parent_name, walk
 from tffs._cli._removing import delete_directories, delete_files
 from tffs._cli._targets import Step
-from tffs._handles import DIRECTORY
-from tffs._paths import is_temporary
-from tffs._transfer import Progress
-from tffs._tree import means_absent
+from tffs._ops.transfer import Progress
+from tffs._ops.tree import means_absent
+from tffs._plugins.handles import DIRECTORY
 from tffs.errors import FailedPreconditionError, InvalidArgumentError, NotFoundError
 
 # The target is this command's to tidy, so it takes even a fresh leftover that does not grow.

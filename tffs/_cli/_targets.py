@@ -6,15 +6,15 @@ import errno
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from tffs._base.os_errors import errno_error
+from tffs._base.paths import as_directory
+from tffs._base.threads import parallel_map
 from tffs._cli._console import Console
 from tffs._cli._operands import Operand, expand
 from tffs._cli._places import Place, locate
-from tffs._filesystem import FileSystem
-from tffs._handles import FileStat
-from tffs._os_errors import errno_error
-from tffs._parallel import parallel_map
-from tffs._paths import as_directory
-from tffs._transfer import path_inside
+from tffs._ops.transfer import path_inside
+from tffs._plugins.filesystem import FileSystem
+from tffs._plugins.handles import FileStat
 from tffs.errors import InvalidArgumentError, NotFoundError, PermissionDeniedError
 
 

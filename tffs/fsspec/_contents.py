@@ -14,10 +14,10 @@ from typing import Any
 from fsspec.compression import compr
 from fsspec.core import get_compression
 
-from tffs import _tree
-from tffs._handles import WriteMode, Writer
-from tffs._os_errors import errno_error
-from tffs._paths import AnyPath
+from tffs._base.os_errors import errno_error
+from tffs._base.paths import AnyPath
+from tffs._ops import tree as _tree
+from tffs._plugins.handles import WriteMode, Writer
 from tffs.errors import InvalidArgumentError, OpError
 from tffs.fsspec._listing import Listing, Paths, as_list, is_one
 from tffs.fsspec._names import ABSENT, Place

@@ -11,9 +11,9 @@ from typing import Any
 from fsspec.callbacks import DEFAULT_CALLBACK
 from fsspec.utils import isfilelike, stringify_path
 
-from tffs import _tree
-from tffs._paths import AnyPath, parent_path, split_scheme
-from tffs._transfer import read_chunks
+from tffs._base.paths import AnyPath, parent_path, split_scheme
+from tffs._ops import tree as _tree
+from tffs._ops.transfer import read_chunks
 from tffs.errors import NotFoundError
 from tffs.fsspec._contents import Contents
 from tffs.fsspec._listing import Paths, is_one

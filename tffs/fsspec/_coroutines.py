@@ -10,8 +10,8 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from tffs._fork import ForkAware
-from tffs._parallel import run_cancellable
+from tffs._base.fork import ForkAware
+from tffs._base.threads import Latch, run_cancellable
 
 R = TypeVar("R")
 
@@ -69,7 +69,7 @@ async def in_thread(action: Callable[[], R]) -> R:
     """Await `action()`. Cancelling the task stops it at its next wait."""
     loop = asyncio.get_running_loop()
     future: asyncio.Future[R] = loop.create_future()
-    cancel = threading.Event()
+    cancel = Latch()
 
     def settle(setter: Callable[[Any], None], outcome: object) -> None:
         if not future.done():

@@ -9,11 +9,11 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
-from tffs import _tree
-from tffs._filesystem import FileSystem
-from tffs._handles import FileStat, WriteMode, Writer
-from tffs._os_errors import errno_error
-from tffs._paths import AnyPath
+from tffs._base.os_errors import errno_error
+from tffs._base.paths import AnyPath
+from tffs._ops import tree as _tree
+from tffs._plugins.filesystem import FileSystem
+from tffs._plugins.handles import FileStat, WriteMode, Writer
 from tffs.errors import AlreadyExistsError, InvalidArgumentError, NotFoundError
 from tffs.fsspec._adapter import TffsFileSystem
 from tffs.fsspec._coroutines import coroutine_of

@@ -9,9 +9,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
-from tffs._filesystem import FileSystem
-from tffs._handles import DIRECTORY, FileStat, Reader, WriteMode, Writer
-from tffs._paths import as_directory
+from tffs._base.paths import as_directory
+from tffs._plugins.filesystem import FileSystem
+from tffs._plugins.handles import DIRECTORY, FileStat, Reader, WriteMode, Writer
 from tffs.errors import InvalidArgumentError, NotFoundError, OpError, UnimplementedError
 
 ROOT = "gs://"

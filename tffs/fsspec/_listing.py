@@ -7,11 +7,12 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
-from tffs import _glob, _tree
-from tffs._handles import DIRECTORY, FileStat
-from tffs._os_errors import errno_error
-from tffs._parallel import parallel_map
-from tffs._paths import AnyPath, as_directory, split_scheme
+from tffs._base.os_errors import errno_error
+from tffs._base.paths import AnyPath, as_directory, split_scheme
+from tffs._base.threads import parallel_map
+from tffs._ops import glob as _glob
+from tffs._ops import tree as _tree
+from tffs._plugins.handles import DIRECTORY, FileStat
 from tffs.errors import NotFoundError, OpError
 from tffs.fsspec._names import ABSENT, Info, Names, Place, without_final_slash
 from tffs.fsspec._options import Options, check_maxdepth, refuse

@@ -14,13 +14,13 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 from fsspec.asyn import AsyncFileSystem, get_loop
 from fsspec.utils import stringify_path
 
-from tffs import _tree
+from tffs._base.os_errors import errno_error
+from tffs._base.paths import AnyPath, as_directory, as_text, child_path, parent_path, split_scheme
+from tffs._base.threads import parallel_map
 from tffs._env import default_registry
-from tffs._filesystem import FileSystem
-from tffs._handles import FileStat
-from tffs._os_errors import errno_error
-from tffs._parallel import parallel_map
-from tffs._paths import AnyPath, as_directory, as_text, child_path, parent_path, split_scheme
+from tffs._ops import tree as _tree
+from tffs._plugins.filesystem import FileSystem
+from tffs._plugins.handles import FileStat
 from tffs.errors import InvalidArgumentError, NotFoundError, OpError
 from tffs.fsspec._options import NEVER_HONOURED, READ_OPTIONS, Options, as_bool, as_number, refuse
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
-from tffs._glob import Segment
-from tffs._paths import split_scheme
+from tffs._base.paths import split_scheme
+from tffs._ops.glob import Segment
 from tffs.errors import InvalidArgumentError
 
 has_wildcard = re.compile(r"[*?[]").search

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from fsspec.utils import common_prefix
 
-from tffs._handles import FileStat
-from tffs._transfer import path_inside
+from tffs._ops.transfer import path_inside
+from tffs._plugins.handles import FileStat
 from tffs.errors import InvalidArgumentError
 from tffs.fsspec._listing import Listing, Paths, as_list, below, is_one
 from tffs.fsspec._names import Place

@@ -6,8 +6,8 @@ import functools
 import io
 from typing import TYPE_CHECKING, Any
 
-from tffs._handles import Reader
-from tffs._input import InputFile
+from tffs._files.input import InputFile
+from tffs._plugins.handles import Reader
 from tffs.fsspec._names import Info
 from tffs.fsspec._options import Options
 

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from tffs import _tree
-from tffs._paths import AnyPath
+from tffs._base.paths import AnyPath
+from tffs._ops import tree as _tree
 from tffs.errors import FailedPreconditionError, InvalidArgumentError, NotFoundError, OpError
 from tffs.fsspec._copying import Copying, before_writing
 from tffs.fsspec._listing import Paths, as_list, is_one

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 
 import fsspec.transaction
 
-from tffs._handles import WriteMode, Writer
-from tffs._output import is_failure
-from tffs._transfer import pour
+from tffs._files.output import is_failure
+from tffs._ops.transfer import pour
+from tffs._plugins.handles import WriteMode, Writer
 from tffs.errors import AbortedError
 from tffs.fsspec._names import Place
 from tffs.fsspec._writing import WriteFile

@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
-from tffs._handles import WriteMode, Writer
-from tffs._output import OutputFile, is_failure
+from tffs._files.output import OutputFile, is_failure
+from tffs._plugins.handles import WriteMode, Writer
 from tffs.errors import InvalidArgumentError
 from tffs.fsspec._names import Names, Place
 

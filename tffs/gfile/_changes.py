@@ -7,11 +7,11 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from tffs import _transfer
+from tffs._base.os_errors import errno_error
+from tffs._base.paths import AnyPath, as_directory
 from tffs._env import default_registry, path_on_same_filesystem
-from tffs._os_errors import errno_error
-from tffs._paths import AnyPath, as_directory
-from tffs._tree import means_absent
+from tffs._ops import transfer as _transfer
+from tffs._ops.tree import means_absent
 from tffs.errors import (
     AlreadyExistsError,
     FailedPreconditionError,

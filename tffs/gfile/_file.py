@@ -9,13 +9,13 @@ from contextlib import suppress
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
+from tffs._base.os_errors import errno_error
+from tffs._base.paths import AnyPath
 from tffs._env import default_registry
-from tffs._exit import SavedAtExit
-from tffs._handles import WriteMode
-from tffs._input import InputFile
-from tffs._os_errors import errno_error
-from tffs._output import is_failure
-from tffs._paths import AnyPath
+from tffs._files.exit import SavedAtExit
+from tffs._files.input import InputFile
+from tffs._files.output import is_failure
+from tffs._plugins.handles import WriteMode
 from tffs.errors import InvalidArgumentError, OutOfRangeError, PermissionDeniedError
 from tffs.gfile._streams import LateOutput, Moment, decode_whole_characters, open_input
 

@@ -7,11 +7,11 @@ import posixpath
 from collections.abc import Callable, Iterable, Iterator
 from typing import AnyStr, NamedTuple, TypeAlias
 
+from tffs._base.paths import AnyPath, as_directory, child_path, split_scheme
 from tffs._env import default_registry
-from tffs._filesystem import FileSystem
-from tffs._handles import FileStat
-from tffs._paths import AnyPath, as_directory, child_path, split_scheme
-from tffs._tree import means_absent
+from tffs._ops.tree import means_absent
+from tffs._plugins.filesystem import FileSystem
+from tffs._plugins.handles import FileStat
 from tffs.errors import NotFoundError, OpError, UnimplementedError
 
 _LOCAL_SCHEMES = ("", "file")

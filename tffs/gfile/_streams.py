@@ -6,11 +6,11 @@ import codecs
 import errno
 import os
 
-from tffs._filesystem import FileSystem
-from tffs._handles import BytesReader, Reader, WriteMode
-from tffs._input import InputFile
-from tffs._os_errors import errno_error
-from tffs._output import OutputFile, _handled_exception
+from tffs._base.os_errors import errno_error
+from tffs._files.input import InputFile
+from tffs._files.output import OutputFile, _handled_exception
+from tffs._plugins.filesystem import FileSystem
+from tffs._plugins.handles import BytesReader, Reader, WriteMode
 
 
 def open_input(fs: FileSystem, path: str, whole: bool) -> InputFile:

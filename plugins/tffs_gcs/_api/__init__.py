@@ -1,0 +1,1 @@
+"""GCS's calls, names and replies, and the one retry loop."""

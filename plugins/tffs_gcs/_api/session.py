@@ -1,0 +1,53 @@
+"""What a filesystem shares with its siblings, whatever their endpoints and credentials."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from tffs import Clock, FileStat
+from tffs._read.block_cache import Fetcher, RamFileBlockCache
+from tffs.plugin import ExpiringLRUCache
+from tffs_gcs._api.counters import Counters
+from tffs_gcs._http.transport import Transport
+from tffs_gcs._read.streams import Streams
+from tffs_gcs._settings import Settings
+
+_REMEMBERED_VERSIONS = 1 << 16
+
+
+class Version(NamedTuple):
+    """One generation of an object, as stored."""
+
+    generation: str
+    size: int
+    crc: int | None
+    is_gzip: bool
+
+
+class Session:
+    def __init__(self, settings: Settings, clock: Clock, fetcher: Fetcher) -> None:
+        self.transport = Transport()
+        self.counters = Counters()
+        # Either size at 0 turns the cache off, but the reader still works in blocks.
+        self.cache = RamFileBlockCache(
+            settings.block_size or Settings.block_size,
+            settings.max_bytes if settings.block_size else 0,
+            settings.max_staleness,
+            fetcher,
+            clock,
+        )
+        self.streams = Streams(self.cache._store)
+        # Each entry names the identity that learnt it, and answers only for that one.
+        self.stats: ExpiringLRUCache[tuple[object, FileStat]] = ExpiringLRUCache(
+            settings.stat_cache_max_age, settings.stat_cache_max_entries, clock
+        )
+        self.versions: ExpiringLRUCache[tuple[object, Version]] = ExpiringLRUCache(
+            math.inf, _REMEMBERED_VERSIONS, clock
+        )
+        self.hierarchical: ExpiringLRUCache[bool] = ExpiringLRUCache(math.inf, 1024, clock)
+        self.missing_features: set[tuple[str, str]] = set()
+        # The length of each upload part in flight.
+        self.parts_in_flight: dict[object, int] = {}
+        # Whether the last open was of a small object, and its reply lacked the checksum.
+        self.expect_small_without_hash = False

@@ -1,0 +1,1 @@
+"""Finds credentials, and keeps their token fresh."""

@@ -1,0 +1,156 @@
+"""Finds credentials on first use, and keeps their token fresh for all threads."""
+
+from __future__ import annotations
+
+import functools
+import math
+import os
+import threading
+import time
+from contextlib import suppress
+from datetime import timezone
+from typing import Any
+
+from tffs.errors import OpError, UnauthenticatedError
+from tffs.plugin import ForkAware
+from tffs_gcs._api.retry import Transient
+from tffs_gcs._auth.identity import DEFAULT_SOURCES, LOG_IN, checked, load
+from tffs_gcs._auth.token_requests import TokenRequest
+from tffs_gcs._settings import Settings
+
+
+class Credentials(ForkAware):
+    """One identity. Google's libraries load only if it needs them. Threads may share it."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._made_for = _relevant(settings)
+        self._source = checked(settings.credentials)
+        self._request = TokenRequest(settings.proxy, settings.ca_bundle)
+        self._scopes = [f"https://www.googleapis.com/auth/devstorage.{settings.access}"]
+        if settings.access == "full_control":  # Signing URLs through IAM needs the wider scope.
+            self._scopes.append("https://www.googleapis.com/auth/cloud-platform")
+        self._google: Any = None
+        self._loaded = self._source == "anon"
+        self._rejected: str | None = None
+        # A token that google-auth calls stale is still used while it has more seconds than this.
+        self._renew_with_left = math.inf
+        self._last_failure: tuple[type[Transient | OpError], str] | None = None
+        self._after_fork()
+        self._watch_forks()
+
+    def _after_fork(self) -> None:
+        self._lock = threading.RLock()  # Held while loading or refreshing, so one thread does.
+
+    def suit(self, settings: Settings) -> bool:
+        return self._made_for == _relevant(settings)
+
+    @property
+    def anonymous(self) -> bool:
+        return self._loaded and self._google is None
+
+    def advice(self) -> str:
+        """What to tell a caller who was refused."""
+        if not self.anonymous:
+            return ""
+        if self._source is not None:
+            return f"; access is anonymous as configured, but this needs credentials: {LOG_IN}"
+        return f"; no credentials were found, so access was anonymous: {LOG_IN}"
+
+    def google(self) -> Any:
+        """The google-auth credentials, or None if anonymous."""
+        if not self._loaded:
+            with self._lock:
+                if not self._loaded:
+                    self._google = load(self._source, self._scopes)
+                    self._loaded = True
+        return self._google
+
+    def project(self) -> str | None:
+        google = self.google()
+        return (
+            os.environ.get("GOOGLE_CLOUD_PROJECT")
+            or getattr(google, "project_id", None)
+            or self._default_project
+            or getattr(google, "quota_project_id", None)
+        )
+
+    @functools.cached_property
+    def _default_project(self) -> str | None:
+        """gcloud's, or the metadata server's."""
+        if self._google is not None and self._source in DEFAULT_SOURCES:
+            from google.auth import default, exceptions
+
+            with suppress(exceptions.GoogleAuthError):
+                return default(self._scopes)[1]
+        return None
+
+    def headers(self) -> dict[str, str]:
+        google = self.google()
+        headers: dict[str, str] = {}
+        if google is not None:
+            known_failure = self._last_failure
+            with self._lock:
+                if not self._is_fresh(google):
+                    self._renew(google, known_failure)
+                google.apply(headers)
+        return headers
+
+    def reject(self, authorization: str) -> bool:
+        """Note that the server refused a token. Says whether a new one may be had."""
+        google = self._google
+        if google is None or not _can_refresh(google):
+            return False
+        with self._lock:  # Threads that were refused the same token share one refresh.
+            if authorization.removeprefix("Bearer ") == google.token:
+                self._rejected = google.token
+        return True
+
+    def _is_fresh(self, google: Any) -> bool:
+        if google.token == self._rejected:
+            return False
+        return bool(google.valid) or _seconds_left(google) > self._renew_with_left
+
+    def _renew(self, google: Any, known_failure: object) -> None:
+        if self._last_failure is not None and self._last_failure is not known_failure:
+            kind, cause = self._last_failure  # Threads that waited for a refresh share its end.
+            raise kind(cause)
+        try:
+            self._refresh(google)
+            self._rejected = None
+        except (Transient, OpError) as error:
+            still_works = google.token != self._rejected and _seconds_left(google) > 0
+            if not (still_works and isinstance(error, Transient)):
+                self._last_failure = type(error), str(error)
+                raise
+        self._last_failure = None
+        self._renew_with_left = _seconds_left(google) / 2
+
+    def _refresh(self, google: Any) -> None:
+        from google.auth import exceptions
+
+        try:
+            google.refresh(self._request)
+        except exceptions.GoogleAuthError as error:
+            # Its other arguments are the whole reply, which may hold a secret.
+            cause = f"could not get an access token: {error.args[0] if error.args else ''}"
+            if error.retryable:
+                raise Transient(cause) from None
+            raise UnauthenticatedError(f"{cause}; {LOG_IN}") from None
+        except (KeyError, TypeError):  # google-auth takes any 200 for JSON with a token.
+            raise Transient("could not get an access token: the reply holds none") from None
+
+
+def _relevant(settings: Settings) -> object:
+    return settings.credentials, settings.access, settings.proxy, settings.ca_bundle
+
+
+def _seconds_left(google: Any) -> float:
+    """How long the token still works; 0 if that is unknown."""
+    if google.token is None or google.expiry is None:
+        return 0
+    return max(0, float(google.expiry.replace(tzinfo=timezone.utc).timestamp()) - time.time())
+
+
+def _can_refresh(google: Any) -> bool:
+    """False for a bare access token."""
+    return bool(getattr(google, "refresh_token", True) or getattr(google, "refresh_handler", None))

@@ -1,0 +1,1 @@
+"""Copies, moves and deletes on the server."""

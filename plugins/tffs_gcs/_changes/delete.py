@@ -1,0 +1,187 @@
+"""Deletes objects. Each delete names a generation, so that a retry spares a rival's object."""
+
+from __future__ import annotations
+
+import errno
+import functools
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import groupby
+
+from tffs.errors import CancelledError, FailedPreconditionError, OpError
+from tffs.plugin import errno_error, parallel_map, raise_undeleted, returning_errors
+from tffs_gcs._api.batch import MAX_CALLS, Batch
+from tffs_gcs._api.client import Client
+from tffs_gcs._api.metadata import changing, fetch, forget, get_call, resource_in
+from tffs_gcs._api.names import Name, parse_file
+from tffs_gcs._api.replies import Call, Reply
+from tffs_gcs._api.resources import generation_of
+from tffs_gcs._api.retry import Conflict, Doubt
+from tffs_gcs._listing import folders as _folders
+from tffs_gcs._listing.directories import first_entries, require_empty_directory, why_no_file
+from tffs_gcs._listing.pages import Listing
+from tffs_gcs._settings import CONCURRENCY
+
+_BATCHES_IN_FLIGHT = 32
+
+
+def _delete_call(name: Name, generation: str) -> Call:
+    return Call("DELETE", name.url, name.path, {"ifGenerationMatch": generation}, changes=True)
+
+
+def _removed(reply: Reply) -> bool:
+    """Whether the delete may have been ours. False if a rival had replaced or removed it."""
+    if reply.is_missing or reply.status == 412:
+        return reply.doubt.may_have_acted
+    reply.checked()
+    return True
+
+
+def delete_generation(client: Client, name: Name, generation: str) -> bool:
+    """Delete the object if it is at `generation`. Either way that generation is gone after."""
+    with changing(client, name):
+        return _removed(client.call(_delete_call(name, generation)))
+
+
+def delete_file(client: Client, name: Name) -> None:
+    def attempt(_doubt: Doubt) -> None:
+        resource = fetch(client, name)
+        if resource is None:
+            forget(client, name)
+            raise why_no_file(client, name)
+        if not delete_generation(client, name, generation_of(resource)):
+            raise Conflict
+
+    client.retrier.run(name.path, attempt)
+
+
+def _in_batches(client: Client, calls: Iterable[list[Call]]) -> Iterator[Reply | OpError]:
+    """The outcome of each call, in order. Batches start as soon as their calls are known."""
+    running: deque[Batch] = deque()
+    try:
+        for group in calls:
+            for start in range(0, len(group), MAX_CALLS):
+                if len(running) >= _BATCHES_IN_FLIGHT:
+                    yield from running.popleft().results()
+                running.append(Batch(client, group[start : start + MAX_CALLS], group[start].path))
+        while running:
+            yield from running.popleft().results()
+    except OpError as error:
+        # A delete that is merely cancelled might land after the caller has heard of the failure.
+        while running and not isinstance(error, CancelledError):
+            yield from running.popleft().results()
+        raise
+    finally:
+        for batch in running:
+            batch.cancel()
+
+
+def _interpret(read: Callable[[Reply], object], outcome: Reply | OpError) -> object:
+    return outcome if isinstance(outcome, OpError) else returning_errors(read)(outcome)
+
+
+def delete_files(client: Client, paths: Sequence[str]) -> list[OpError | None]:
+    results: dict[str, OpError | None] = {}
+    names = []
+    for path in dict.fromkeys(paths):
+        parsed = returning_errors(parse_file)(path)
+        if isinstance(parsed, OpError):
+            results[path] = parsed
+        else:
+            names.append(parsed)
+    found = []
+    with changing(client, *names):
+        lookups = _in_batches(client, [[get_call(name) for name in names]])
+        for name, outcome in zip(names, lookups, strict=True):
+            resource = _interpret(resource_in, outcome)
+            if isinstance(resource, dict):
+                found.append((name, generation_of(resource)))
+            elif isinstance(resource, OpError):
+                results[name.path] = resource
+        deletes = _in_batches(client, [[_delete_call(*entry) for entry in found]])
+        for (name, _), outcome in zip(found, deletes, strict=True):
+            if removed := _interpret(_removed, outcome):
+                results[name.path] = removed if isinstance(removed, OpError) else None
+    # The rest were missing or changed meanwhile. The single call finds out which.
+    rest = [name for name in names if name.path not in results]
+    outcomes = parallel_map(
+        returning_errors(lambda name: delete_file(client, name)), rest, CONCURRENCY
+    )
+    results.update(zip((name.path for name in rest), outcomes, strict=True))
+    return [results[path] for path in paths]
+
+
+def delete_dir(client: Client, directory: Name) -> None:
+    entries = first_entries(client, directory, 2)
+    for entry in entries:
+        if entry["name"] != directory.prefix:
+            cause = f"Directory not empty: it holds {entry['name']!r}"
+            raise errno_error(errno.ENOTEMPTY, directory.path, cause)
+    if not directory.key:
+        raise FailedPreconditionError(f"{directory.path}; this is a bucket, which is not removed")
+    if not entries:
+        require_empty_directory(client, directory)
+    is_folder = _folders.is_hierarchical(client, directory)  # May fail, so before any change.
+    for marker in entries:
+        if "generation" in marker:
+            delete_generation(
+                client, directory._replace(key=directory.prefix), generation_of(marker)
+            )
+    if is_folder:
+        _folders.delete(client, directory)
+
+
+def delete_tree(client: Client, root: Name) -> None:
+    """Delete a file, a directory or both. An object that is written meanwhile may stay."""
+    as_file = None if root.is_directory_name else client.start(get_call(root))
+    layout = _folders.Layout(client, root, insist=True)
+    in_flight: deque[Name] = deque()
+
+    def calls() -> Iterator[list[Call]]:
+        query = {"fields": "nextPageToken,items(name,generation)"}
+        is_directory = False
+        for page in Listing(client, root, root.prefix, query):
+            names = [root.sibling(item["name"]) for item in page.items]
+            is_directory = is_directory or bool(names)
+            in_flight.extend(names)
+            yield list(map(_delete_call, names, map(generation_of, page.items)))
+        reply = None if as_file is None else as_file.result()
+        if reply is None or (is_directory and reply.status == 403):
+            return  # A grant on the prefix `d/` does not cover the name `d`.
+        if resource := resource_in(reply):
+            in_flight.append(root)
+            yield [_delete_call(root, generation_of(resource))]
+
+    files: list[OpError] = []
+    dirs: list[OpError] = []
+    count = 0
+    try:
+        for count, outcome in enumerate(_in_batches(client, calls()), 1):  # noqa: B007
+            name = in_flight.popleft()
+            forget(client, name)
+            if isinstance(error := _interpret(_removed, outcome), OpError):
+                (dirs if name.is_directory_name else files).append(error)
+    finally:
+        for name in in_flight:
+            forget(client, name)
+    folders = list(_folders.below(client, root)) if layout.is_hierarchical() else []
+    if not count and not folders and root.key:
+        raise errno_error(errno.ENOENT, root.path)
+    raise_undeleted(files, dirs + delete_folders(client, root, folders))
+
+
+def delete_folders(client: Client, bucket: Name, keys: Sequence[str]) -> list[OpError]:
+    """Delete empty folders, the deepest first, and return the failures."""
+    failures: list[OpError] = []
+    delete = returning_errors(functools.partial(_folders.delete, client))
+    for _, level in groupby(sorted(keys, key=_depth, reverse=True), _depth):
+        failures += [
+            e
+            for e in parallel_map(delete, map(bucket.sibling, level), CONCURRENCY)
+            if isinstance(e, OpError)
+        ]
+    return failures
+
+
+def _depth(key: str) -> int:
+    return key.count("/")

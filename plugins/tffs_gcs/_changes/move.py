@@ -1,0 +1,158 @@
+"""Copies and moves objects on the server. No source is deleted before its copy is whole."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from typing import TypeVar
+
+from tffs.errors import DataLossError, InternalError, OpError
+from tffs_gcs._api.client import Client
+from tffs_gcs._api.metadata import changing, fetch
+from tffs_gcs._api.names import Name
+from tffs_gcs._api.replies import Call, Reply
+from tffs_gcs._api.resources import Resource, generation_of, same_content
+from tffs_gcs._api.retry import Conflict, Doubt, unknown_outcome
+from tffs_gcs._changes.delete import delete_generation
+from tffs_gcs._listing.directories import why_no_file
+from tffs_gcs._listing.pages import no_bucket
+from tffs_gcs._write.target import already_exists
+
+T = TypeVar("T")
+
+_MAX_CALLS_WITHOUT_PROGRESS = 100
+
+
+def _with_source(
+    client: Client,
+    src: Name,
+    known: Resource | None,
+    action: Callable[[Resource], None],
+    generation: object = None,
+) -> None:
+    """Run `action` on the source as it is, and again each time that raises `Conflict`."""
+
+    def attempt(_doubt: Doubt) -> None:
+        nonlocal known
+        source, known = known or fetch(client, src, generation), None
+        if source is None:
+            raise why_no_file(client, src, generation)
+        action(source)
+
+    client.retrier.run(src.path, attempt)
+
+
+def copy(client: Client, src: Name, dst: Name, overwrite: bool, generation: object = None) -> None:
+    def rewrite(source: Resource) -> None:
+        _rewrite(client, src, source, dst, None if overwrite else "0")
+
+    with changing(client, dst):
+        _with_source(client, src, None, rewrite, generation)
+
+
+def move(
+    client: Client, src: Name, dst: Name, overwrite: bool, known: Resource | None = None
+) -> None:
+    """Atomic where the bucket has `moveTo`. `known` is the source as it was just listed."""
+
+    feature = f"move in bucket {src.bucket}"
+
+    def move_source(source: Resource) -> None:
+        may_have_move = src.bucket == dst.bucket and not client.lacks(feature)
+        if may_have_move and _move_atomically(client, src, source, dst, overwrite):
+            return
+        # The guard keeps a repeated copy from replacing what a rival wrote after the first.
+        old = fetch(client, dst) if overwrite else None
+        try:
+            _rewrite(client, src, source, dst, generation_of(old) if old else "0")
+        except FileExistsError:
+            if overwrite:
+                raise Conflict from None
+            raise
+        if may_have_move:  # Only now is it clear that the call was refused, and not a name.
+            client.note_lack(feature)
+        try:
+            delete_generation(client, src, generation_of(source))
+        except OpError as error:
+            note = f"; it was copied to {dst.path}, and only deleting it failed"
+            raise type(error)(error.message + note) from None
+
+    with changing(client, src, dst):
+        _with_source(client, src, known, move_source)
+
+
+def _move_atomically(
+    client: Client, src: Name, source: Resource, dst: Name, overwrite: bool
+) -> bool:
+    """False if the call was refused, as in a bucket without it, and nothing was changed."""
+    query = {
+        "ifSourceGenerationMatch": generation_of(source),
+        "ifGenerationMatch": None if overwrite else "0",
+    }
+    url = f"{src.url}/moveTo/o/{dst.quoted}"
+    reply = client.call(Call("POST", url, src.path, query, changes=True))
+    if reply.ok:
+        return True
+    if reply.status not in (400, 404, 405, 412, 501):
+        raise reply.error()
+    current = _after(reply, lambda: fetch(client, src))
+    if current is None or generation_of(current) != generation_of(source):
+        if not reply.doubt.may_have_acted:
+            raise Conflict
+        if _arrived(client, reply, source, dst):
+            return True
+        raise unknown_outcome(src.path, "a reply was lost, and then another writer came between")
+    if reply.status == 412 and not overwrite:
+        raise already_exists(dst)
+    return False
+
+
+def _rewrite(client: Client, src: Name, source: Resource, dst: Name, guard: str | None) -> None:
+    """Copy one generation. `AlreadyExistsError` says that `guard` did not hold."""
+    url = f"{src.url}/rewriteTo/b/{dst.bucket}/o/{dst.quoted}"
+    query = {"sourceGeneration": generation_of(source), "ifGenerationMatch": guard}
+    headers = {"Content-Type": "application/json"}
+    progress: Counter[object] = Counter()
+    while True:
+        reply = client.call(Call("POST", url, dst.path, query, headers, changes=True))
+        if not reply.ok or reply.json.get("done"):
+            break
+        copied = reply.json.get("totalBytesRewritten")
+        progress[copied] += 1
+        if progress[copied] > _MAX_CALLS_WITHOUT_PROGRESS:
+            raise InternalError(f"{dst.path}; the server's copy of {src.path} makes no progress")
+        query = {**query, "rewriteToken": reply.json.get("rewriteToken")}
+    if reply.ok:
+        if not same_content(reply.json["resource"], source):
+            raise DataLossError(f"{dst.path}; the copy does not match {src.path}")
+        return
+    is_refusal = reply.status == 412 or reply.is_missing or "rewriteToken" in query
+    if is_refusal and reply.doubt.may_have_acted:
+        if _arrived(client, reply, source, dst):
+            return
+        if reply.doubt.reply_lost:
+            raise reply.error()
+    if reply.status == 412:
+        raise already_exists(dst)
+    if not reply.is_missing:
+        raise reply.error()
+    current = fetch(client, src, generation_of(source))
+    if current is None or generation_of(current) != generation_of(source):
+        raise Conflict
+    raise no_bucket(dst)
+
+
+def _arrived(client: Client, reply: Reply, source: Resource, dst: Name) -> bool:
+    """Whether the destination holds what the source did."""
+    there = _after(reply, lambda: fetch(client, dst))
+    return there is not None and same_content(there, source)
+
+
+def _after(reply: Reply, look: Callable[[], T]) -> T:
+    """Look at what a call did. If even that fails, a doubtful outcome stays unknown."""
+    try:
+        return look()
+    except OpError as error:
+        if reply.doubt.may_have_acted:
+            raise unknown_outcome(reply.call.path, error) from None
+        raise

@@ -1,0 +1,1 @@
+"""Moves HTTP requests and replies. It knows nothing of GCS."""

@@ -1,0 +1,146 @@
+"""Keeps the I/O thread alive while it is needed, and correct across fork and exit."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import sys
+import threading
+import weakref
+
+from tffs._files import exit as _exit
+from tffs.plugin import this_thread
+from tffs_gcs._http.curl_loop import CurlLoop
+from tffs_gcs._http.exchange import Exchange
+
+_lock = threading.RLock()  # Guards _threads; held across a fork.
+_threads: dict[CurlLoop, threading.Thread] = {}
+_exiting = False
+# A finalizer may run on a thread that the holder of _lock waits for, so it cannot wait long.
+_LOCK_SECONDS = 0.5
+
+
+class Transport:
+    """Sends requests on pooled connections. Threads may share it."""
+
+    def __init__(self) -> None:
+        self._loop: CurlLoop | None = None
+
+    def submit(self, exchange: Exchange) -> None:
+        """Start an exchange. Where the I/O thread cannot serve, it is over on return.
+
+        That is so at exit, and in a finalizer that has interrupted the I/O thread or a fork.
+        """
+        loop = None if this_thread.serves_io or _exiting or sys.is_finalizing() else self._serving()
+        if loop is None:
+            loop = CurlLoop()
+            loop.submit(exchange)
+            loop.run(until=lambda: exchange.done)
+            return
+        try:
+            loop.submit(exchange)
+        except BaseException:  # Ctrl-C, before the caller has anything to cancel.
+            exchange.cancel()
+            raise
+
+    def close(self) -> None:
+        """Stop the thread and close the connections, until the next request."""
+        if self._loop is not None:
+            _stop(self._loop, wait=True)
+
+    def _serving(self) -> CurlLoop | None:
+        loop = self._loop
+        thread = _threads.get(loop) if loop else None
+        if thread is not None:
+            return None if thread.ident == threading.get_ident() else loop
+        if not _lock.acquire(timeout=_LOCK_SECONDS):
+            return None
+        try:
+            return self._loop if self._loop in _threads else self._start()
+        finally:
+            _lock.release()
+
+    def _start(self) -> CurlLoop | None:
+        loop = CurlLoop()
+        thread = threading.Thread(target=_serve, args=(loop,), name="tffs-io", daemon=True)
+        _threads[loop] = thread
+        try:
+            thread.start()
+        except RuntimeError:
+            del _threads[loop]
+            loop.run(until=lambda: True)
+            return None
+        except BaseException:  # After Ctrl-C it is unknown whether the thread runs.
+            _stop(loop, wait=False)
+            raise
+        self._loop = loop
+        weakref.finalize(self, _stop_if_alive, weakref.ref(loop)).atexit = False
+        return loop
+
+
+def _serve(loop: CurlLoop) -> None:
+    this_thread.serves_io = True
+    try:
+        loop.run()
+    finally:
+        _threads.pop(loop, None)
+
+
+def _stop(loop: CurlLoop, *, wait: bool) -> None:
+    thread = _threads.pop(loop, None)
+    if thread is not None:
+        loop.stop()
+        if wait and thread.is_alive():
+            thread.join()
+
+
+def _stop_if_alive(reference: weakref.ref[CurlLoop]) -> None:
+    if (loop := reference()) is not None:
+        _stop(loop, wait=False)
+
+
+def _stop_all() -> None:
+    """No thread may be inside libcurl while the interpreter is torn down."""
+    global _exiting
+    _exiting = True
+    for loop in list(_threads):
+        _stop(loop, wait=True)
+
+
+_exit.finally_call.append(_stop_all)
+
+_paused: list[CurlLoop] = []
+
+
+def _pause_for_fork() -> None:
+    _lock.acquire()
+    this_thread.serves_io = True
+    for loop in list(_threads):
+        loop.busy.acquire()
+        _paused.append(loop)
+
+
+def _resume_in_parent() -> None:
+    while _paused:
+        _paused.pop().busy.release()
+    this_thread.serves_io = False
+    _lock.release()
+
+
+def _disown_in_child() -> None:
+    global _lock
+    _lock = threading.RLock()
+    _threads.clear()
+    this_thread.serves_io = False
+    while _paused:
+        loop = _paused.pop()
+        # Never freed, because libcurl would say goodbye on connections that the parent uses.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(loop))
+        for exchange in loop.abandon():
+            if not exchange.done:
+                exchange.finish("the process forked")
+
+
+os.register_at_fork(
+    before=_pause_for_fork, after_in_parent=_resume_in_parent, after_in_child=_disown_in_child
+)

@@ -1,0 +1,1 @@
+"""Listings, directories, folders and globs."""

@@ -1,0 +1,131 @@
+"""Reading directories, which are prefixes, markers or folders."""
+
+from __future__ import annotations
+
+import errno
+from collections.abc import Iterator, Mapping
+
+from tffs import FileStat
+from tffs.errors import NotFoundError, OpError, PermissionDeniedError
+from tffs.plugin import DIRECTORY, errno_error, is_temporary
+from tffs_gcs._api.client import Client
+from tffs_gcs._api.metadata import fetch, remember_stats
+from tffs_gcs._api.names import Name
+from tffs_gcs._api.resources import Resource, file_stat
+from tffs_gcs._listing import folders as _folders
+from tffs_gcs._listing.pages import LEAN_FIELDS, ONE_LEVEL, Listing, Page
+
+
+def first_entries(client: Client, directory: Name, count: int) -> list[Resource]:
+    """At least `count` of a directory's entries if it has so many, its marker among them."""
+    query = {**ONE_LEVEL, "maxResults": count, "fields": LEAN_FIELDS}
+    entries: list[Resource] = []
+    for page in Listing(client, directory, directory.prefix, query, serial=True):
+        entries += [*page.items, *({"name": prefix} for prefix in page.prefixes)]
+        if len(entries) >= count:
+            break
+    return entries
+
+
+def exists(client: Client, directory: Name) -> bool:
+    """Raises `NotFoundError` only for a missing bucket."""
+    return (
+        bool(first_entries(client, directory, 1))
+        or not directory.key
+        or _folders.exists(client, directory)
+    )
+
+
+def why_no_file(client: Client, name: Name, generation: object = None) -> OpError:
+    """Look further after a 404: is it a directory, is the bucket missing, or is it just absent?"""
+    try:
+        if generation is None and exists(client, name):
+            return errno_error(errno.EISDIR, name.path)
+    except PermissionDeniedError:  # The caller may read objects but not list them.
+        pass
+    if generation is not None:
+        return NotFoundError(f"{name.path}; there is no generation {generation} of this object")
+    return errno_error(errno.ENOENT, name.path)
+
+
+def require_empty_directory(client: Client, directory: Name) -> None:
+    """Called when nothing was listed under a name: raise, unless it is a bucket or folder."""
+    if not directory.key or _folders.exists(client, directory):
+        return
+    is_file = not directory.is_directory_name and fetch(client, directory) is not None
+    raise errno_error(errno.ENOTDIR if is_file else errno.ENOENT, directory.path)
+
+
+def files_in(
+    client: Client, bucket: Name, page: Page, details: bool, remember: bool = True
+) -> list[tuple[str, FileStat]]:
+    """The keys and stats of a page's files. They go into the stat cache too."""
+    files = [
+        (key, file_stat(item, details))
+        for item in page.items
+        if not (key := item["name"]).endswith("/") and not is_temporary(key)
+    ]
+    if remember:
+        remember_stats(client, bucket, files, page.asked)
+    return files
+
+
+def _pages_with_files(
+    client: Client, directory: Name, start: str, query: Mapping[str, object], details: bool
+) -> Iterator[tuple[Page, list[tuple[str, FileStat]]]]:
+    # Past the cache's size, more entries would only push out the first ones.
+    room = client.settings.stat_cache_max_entries or float("inf")
+    query = {**query, "fields": None if details else LEAN_FIELDS}
+    for page in Listing(client, directory, directory.prefix + start, query):
+        yield page, files_in(client, directory, page, details, remember=room > 0)
+        room -= len(page.items)
+
+
+def list_level(
+    client: Client, directory: Name, start: str = "", *, details: bool = True, strict: bool = True
+) -> list[tuple[str, FileStat]]:
+    """The entries whose names begin with `start`. Unless `strict`, none is no error."""
+    skip = len(directory.prefix)
+    directories: list[tuple[str, FileStat]] = []
+    files: list[tuple[str, FileStat]] = []
+    anything = False
+    for page, page_files in _pages_with_files(client, directory, start, ONE_LEVEL, details):
+        anything = anything or bool(page.items or page.prefixes)
+        directories += [(directory_name(p[skip:]), DIRECTORY) for p in page.prefixes if p[skip:]]
+        files += [(key[skip:], stat) for key, stat in page_files]
+    if strict and not anything:
+        require_empty_directory(client, directory)
+    return directories + files
+
+
+def list_tree(
+    client: Client, directory: Name, with_directories: bool, details: bool
+) -> Iterator[tuple[str, FileStat]]:
+    skip = len(directory.prefix)
+    seen = {""}
+    anything = False
+    for page, files in _pages_with_files(client, directory, "", {}, details):
+        anything = anything or bool(page.items)
+        if with_directories:
+            for item in page.items:
+                yield from new_directories(item["name"][skip:], seen)
+        yield from [(key[skip:], stat) for key, stat in files]
+    if not anything:
+        require_empty_directory(client, directory)
+    if with_directories:
+        for key in _folders.below(client, directory):
+            yield from new_directories(key[skip:], seen)
+
+
+def new_directories(key: str, seen: set[str]) -> Iterator[tuple[str, FileStat]]:
+    """The directories that a key implies and that are not yet in `seen`, which has ""."""
+    prefix = key[: key.rfind("/") + 1]
+    while prefix not in seen:
+        seen.add(prefix)
+        yield directory_name(prefix), DIRECTORY
+        prefix = prefix[: prefix.rfind("/", 0, -1) + 1]
+
+
+def directory_name(prefix: str) -> str:
+    """A prefix without its last slash. One whose name is empty keeps it, to stay distinct."""
+    return prefix if prefix == "/" or prefix.endswith("//") else prefix[:-1]

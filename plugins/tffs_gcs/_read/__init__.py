@@ -1,0 +1,1 @@
+"""Opens objects, and hands them to the read engine."""

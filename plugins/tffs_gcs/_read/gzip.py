@@ -1,0 +1,83 @@
+"""Decodes objects that are stored with `Content-Encoding: gzip`."""
+
+from __future__ import annotations
+
+import gzip
+import io
+import threading
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tffs import Reader
+from tffs.errors import DataLossError
+from tffs.plugin import ForkAware, InputFile
+from tffs_gcs._read.reader import ObjectReader
+from tffs_gcs._settings import MIB
+
+
+class GzipReader(Reader, ForkAware):
+    """Decodes forward, in bounded memory. A read behind the last one starts from the top."""
+
+    def __init__(self, stored: Reader, path: str) -> None:
+        self._stored = stored
+        self._path = path
+        self._size: int | None = None
+        self._after_fork()
+        self._watch_forks()
+
+    def _after_fork(self) -> None:
+        self._lock = threading.Lock()
+        self._restart()
+
+    def _restart(self) -> None:
+        self._decoder = gzip.GzipFile(fileobj=InputFile(self._stored, self._path), mode="rb")
+        # The last bytes decoded, because a buffered file steps back a little now and then.
+        self._tail = b""
+
+    def read(self, offset: int, n: int) -> bytes:
+        result = io.BytesIO()
+        with self._decoding():
+            behind = self._decoder.tell() - offset
+            if 0 < behind <= len(self._tail):
+                result.write(self._tail[-behind:][:n])
+            elif behind:
+                self._tail = b""
+                self._decoder.seek(offset)
+            while (left := n - result.tell()) and (piece := self._decoder.read(min(left, MIB))):
+                result.write(piece)
+                self._tail = piece
+            self._decoder.peek(1)  # At the end, this makes the checksums count.
+        return result.getvalue()
+
+    def size(self) -> int:
+        if self._size is None:
+            with self._decoding():
+                self._tail = b""
+                self._size = self._decoder.seek(0, io.SEEK_END)
+        return self._size
+
+    def size_hint(self) -> int:
+        return self._stored.size()
+
+    def close(self) -> None:
+        self._stored.close()
+
+    @contextmanager
+    def _decoding(self) -> Iterator[None]:
+        with self._lock:
+            try:
+                yield
+            except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+                self._restart()
+                self._discard_cached()
+                raise DataLossError(
+                    f"{self._path}; it is marked as gzip-encoded but does not decode: {error}"
+                ) from None
+            except BaseException:
+                self._restart()
+                raise
+
+    def _discard_cached(self) -> None:
+        if isinstance(self._stored, ObjectReader):
+            self._stored.discard_cached()

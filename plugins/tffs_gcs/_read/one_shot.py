@@ -1,0 +1,86 @@
+"""Reads that need no handle: a slice of one object, or many objects whole."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Sequence
+from contextlib import closing
+
+from tffs.errors import AbortedError, DataLossError, OpError
+from tffs.plugin import parallel_map, read_slice, returning_errors
+from tffs_gcs._api.client import Client
+from tffs_gcs._api.names import Name, parse_file
+from tffs_gcs._api.retry import Doubt, Transient
+from tffs_gcs._read.gzip import GzipReader
+from tffs_gcs._read.opening import Opening
+from tffs_gcs._settings import CONCURRENCY, MIB
+
+# From this many files on, each is asked for whole, and their number gives the parallelism.
+_BULK_FROM = 8
+_BULK_FILE_BYTES = 16 * MIB
+_BULK_IN_FLIGHT = 128
+_RETRIES_IF_REPLACED = 5
+
+
+def read_file(
+    client: Client, name: Name, start: int, end: int | None, opening: Opening | None = None
+) -> bytes:
+    """A slice of an object. Having handed out nothing, it can start again if that changes."""
+
+    def attempt(_doubt: Doubt) -> bytes:
+        nonlocal opening
+        first, opening = opening or Opening(client, name, span=(start, end)), None
+        with closing(first.reader()) as reader:
+            try:
+                return read_slice(reader, start, end)
+            except AbortedError as error:
+                raise _again(error, name, _RETRIES_IF_REPLACED) from None
+            except DataLossError as error:
+                if not isinstance(reader, GzipReader):  # Any other has retried by itself.
+                    raise
+                raise _again(error, name, 1) from None
+
+    return client.retrier.run(name.path, attempt)
+
+
+def _again(error: OpError, name: Name, retries: int) -> Transient:
+    cause = error.message.removeprefix(f"{name.path}; ")
+    return Transient(cause, final=type(error), retries=retries)
+
+
+def read_files(client: Client, paths: Sequence[str]) -> list[bytes | OpError]:
+    """Read many objects with their requests in flight together."""
+    whole_up_to = _BULK_FILE_BYTES if len(paths) >= _BULK_FROM else 0
+    results: dict[int, bytes | OpError] = {}
+    openings: dict[int, Opening] = {}
+    in_flight: deque[int] = deque()
+
+    def finish(index: int) -> bytes:
+        opening = openings[index]
+        return read_file(client, opening.name, 0, None, opening)
+
+    def finish_oldest_if_plain() -> None:
+        index = in_flight.popleft()
+        if openings[index].is_plain():
+            results[index] = returning_errors(finish)(index)
+            del openings[index]
+
+    try:
+        for index, path in enumerate(paths):
+            try:
+                name = parse_file(path)
+                openings[index] = Opening(client, name, span=(0, None), whole_up_to=whole_up_to)
+                in_flight.append(index)
+            except OpError as error:
+                results[index] = error
+            if len(in_flight) >= _BULK_IN_FLIGHT:
+                finish_oldest_if_plain()
+        while in_flight:
+            finish_oldest_if_plain()
+        # The large, the missing and the failed need more round trips, which must not be serial.
+        rest = parallel_map(returning_errors(finish), openings, CONCURRENCY)
+        results.update(zip(openings, rest, strict=True))
+    finally:
+        for opening in openings.values():
+            opening.cancel()
+    return [results[index] for index in range(len(paths))]

@@ -1,0 +1,185 @@
+"""Uploads a large object as parallel parts of an XML multipart upload."""
+
+from __future__ import annotations
+
+import re
+from collections import deque
+from contextlib import suppress
+from typing import Any
+from xml.sax.saxutils import escape, unescape
+
+from tffs.errors import AbortedError, DataLossError, OpError
+from tffs_gcs._api.client import Client, Pending
+from tffs_gcs._api.metadata import fetch
+from tffs_gcs._api.replies import Call, Reply
+from tffs_gcs._api.resources import Resource, crc_in_headers, encode_crc, holds
+from tffs_gcs._api.retry import Transient, unknown_outcome
+from tffs_gcs._http.exchange import Exchange
+from tffs_gcs._http.pieces import Pieces
+from tffs_gcs._settings import MIB
+from tffs_gcs._write.target import Target, damaged_on_the_way, is_checksum_refusal
+
+_FEATURE = "XML multipart upload"
+# For all writers together. Each may have one part in flight whatever the others do.
+_IN_FLIGHT_BYTES = 128 * MIB
+_HEADER_OF_FIELD = {
+    "contentType": "Content-Type",
+    "cacheControl": "Cache-Control",
+    "contentDisposition": "Content-Disposition",
+    "contentLanguage": "Content-Language",
+    "customTime": "x-goog-custom-time",
+    "storageClass": "x-goog-storage-class",
+}
+
+
+class PartsUpload:
+    """No listing shows the parts, and the object appears when `finish` joins them."""
+
+    def __init__(self, client: Client, target: Target, upload_id: str) -> None:
+        self._client = client
+        self._target = target
+        self._upload_id = upload_id
+        self._in_flight = client.session.parts_in_flight
+        self._unconfirmed: deque[Pending] = deque()
+        self._etags: list[str] = []
+        self._every_part_was_checked = True
+
+    @classmethod
+    def start(cls, client: Client, target: Target) -> PartsUpload | None:
+        """None if this upload cannot go in parts, or the server refuses that."""
+        headers = _as_headers(target)
+        if headers is None or client.lacks(_FEATURE):
+            return None
+        reply = client.call(_call(client, target, "POST", {"uploads": ""}, headers))
+        upload_id = re.search(rb"<UploadId>([^<]+)</UploadId>", reply.body)
+        if reply.ok and upload_id:
+            return cls(client, target, unescape(upload_id[1].decode()))
+        # An XML error is about this name, bucket or caller, and comes from a server with the call.
+        is_understood = b"<Error>" in reply.body and b"<Code>NotImplemented<" not in reply.body
+        if reply.status not in (401, 403) and not is_understood:
+            client.note_lack(_FEATURE)
+        return None
+
+    def add(self, data: Pieces, crc: int) -> None:
+        while self._unconfirmed and (
+            self._unconfirmed[0].ready
+            or sum(self._in_flight.copy().values()) + len(data) > _IN_FLIGHT_BYTES
+        ):
+            self._confirm_oldest()
+        number = len(self._etags) + len(self._unconfirmed) + 1
+        call = self._call("PUT", {"X-Goog-Hash": f"crc32c={encode_crc(crc)}"}, partNumber=number)
+        call.body = data
+        in_flight, ticket = self._in_flight, object()
+
+        def verify(reply: Reply) -> None:
+            if is_checksum_refusal(reply) or (
+                reply.ok and crc_in_headers(reply.headers) not in (crc, None)
+            ):
+                raise damaged_on_the_way()
+
+        def on_done(exchange: Exchange) -> None:
+            in_flight.pop(ticket, None)
+            arrived = exchange.failure is None and exchange.status == 200
+            if arrived and crc_in_headers(exchange.headers) in (crc, None):
+                call.body = b""  # Freed now, even if the writer stays idle for hours.
+
+        call.verify = verify
+        in_flight[ticket] = len(data)
+        try:
+            self._unconfirmed.append(self._client.start(call, on_done))
+        except BaseException:
+            in_flight.pop(ticket, None)
+            raise
+
+    def finish(self, size: int, crc: int) -> Resource:
+        while self._unconfirmed:
+            self._confirm_oldest()
+        parts = "".join(
+            f"<Part><PartNumber>{number}</PartNumber><ETag>{escape(etag)}</ETag></Part>"
+            for number, etag in enumerate(self._etags, 1)
+        )
+        call = self._call("POST", {"Content-Type": "application/xml"})
+        call.body = f"<CompleteMultipartUpload>{parts}</CompleteMultipartUpload>".encode()
+        call.changes, call.verify = self._target.is_visible, _refuse_embedded_error
+        reply = self._client.call(call)
+        if reply.status == 404 and reply.doubt.may_have_acted:
+            return self._confirm_by_content(size, crc)
+        self._check(reply)
+        stored_crc = crc_in_headers(reply.headers)
+        if stored_crc not in (crc, None):
+            raise DataLossError(
+                f"{call.path}; the stored object does not match its CRC32C checksum"
+            )
+        if stored_crc is None and not self._every_part_was_checked:
+            return self._confirm_by_content(size, crc)
+        generation = reply.headers.get("x-goog-generation")
+        return {"size": size, "crc32c": encode_crc(crc), "generation": generation}
+
+    def abort(self) -> None:
+        """Parts that are left behind are billed for ever, so this follows every failure."""
+        while self._unconfirmed:
+            self._unconfirmed.pop().cancel()
+        call = self._call("DELETE", {})
+        call.is_cleanup = True
+        with suppress(OpError):
+            self._client.call(call)
+
+    def _confirm_oldest(self) -> None:
+        reply = self._unconfirmed[0].result()
+        self._unconfirmed.popleft()
+        self._check(reply)
+        self._etags.append(reply.headers.get("etag", ""))
+        self._every_part_was_checked &= crc_in_headers(reply.headers) is not None
+
+    def _check(self, reply: Reply) -> None:
+        if reply.status == 404:
+            raise AbortedError(f"{reply.call.path}; the server dropped the upload; write it again")
+        reply.checked()
+
+    def _confirm_by_content(self, size: int, crc: int) -> Resource:
+        """An overwrite with the same content is as good as ours, so no write id is needed."""
+        name = self._target.name
+        try:
+            current = fetch(self._client, name)
+        except OpError as error:
+            raise unknown_outcome(name.path, error) from None
+        if current is None or not holds(current, size, crc):
+            raise unknown_outcome(name.path, "the upload ended, but other contents are there")
+        return current
+
+    def _call(self, method: str, headers: dict[str, str], **query: object) -> Call:
+        query["uploadId"] = self._upload_id
+        return _call(self._client, self._target, method, query, headers)
+
+
+def _call(
+    client: Client, target: Target, method: str, query: dict[str, Any], headers: dict[str, str]
+) -> Call:
+    name = target.name
+    if project := client.billed_project():
+        headers = {**headers, "x-goog-user-project": project}
+    url = f"/{name.bucket}/{name.quoted}"
+    return Call(method, url, name.path, query, headers, reply="other", is_upload=True)
+
+
+def _refuse_embedded_error(reply: Reply) -> None:
+    """In this protocol a slow finish may send its 200 first and fail afterwards."""
+    if reply.ok and b"<Error>" in reply.body:
+        raise Transient(reply.cause, reply_lost=True)
+
+
+def _as_headers(target: Target) -> dict[str, str] | None:
+    """The object's attributes as headers, or None if headers cannot carry them exactly."""
+    fields = target.resource()
+    metadata = fields.pop("metadata", None) or {}
+    del fields["name"]
+    if any(target.query().values()) or not fields.keys() <= _HEADER_OF_FIELD.keys():
+        return None
+    headers = {_HEADER_OF_FIELD[field]: value for field, value in fields.items()}
+    headers |= {f"x-goog-meta-{key}": value for key, value in metadata.items()}
+    plain_keys = all(re.fullmatch(r"[a-z0-9._-]+", key) for key in metadata)
+    plain_values = all(
+        isinstance(value, str) and re.fullmatch(r"[!-~]+( [!-~]+)*", value)
+        for value in headers.values()
+    )
+    return headers if plain_keys and plain_values else None

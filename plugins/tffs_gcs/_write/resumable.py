@@ -1,0 +1,103 @@
+"""Uploads a large object in sequential chunks. Slower than parts, but it takes preconditions."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from tffs.errors import AbortedError, DataLossError, InternalError, OpError
+from tffs_gcs._api.client import Client
+from tffs_gcs._api.replies import Call, Reply, json_call
+from tffs_gcs._api.resources import Resource, encode_crc, holds
+from tffs_gcs._api.retry import Doubt, Transient
+from tffs_gcs._write.target import Target, is_checksum_refusal, settle
+
+
+class ResumableUpload:
+    """The upload URL is a credential: it goes into no message and no log."""
+
+    def __init__(self, client: Client, target: Target) -> None:
+        self._client = client
+        self._target = target
+        self._stored = 0
+        resource = target.resource()
+        call = json_call(
+            "POST",
+            f"/upload{target.name.bucket_url}/o",
+            target.name.path,
+            resource,
+            query={"uploadType": "resumable", **target.query()},
+            reply="other",
+            is_upload=True,
+        )
+        call.headers = {**call.headers, "X-Upload-Content-Type": resource["contentType"]}
+        reply = client.call(call)
+        reply.doubt = Doubt()  # Starting publishes nothing.
+        settle(client, target, reply)
+        self._url = reply.headers.get("location", "")
+        if not self._url.startswith(("http://", "https://")):
+            raise InternalError(f"{target.name.path}; the server gave no upload URL")
+
+    def add(self, data: bytes) -> None:
+        """Send a chunk whose length is a multiple of 256 KiB."""
+        reply = self._send(data, "*", {})
+        if reply.status != 308:
+            self._settle(reply)
+            raise InternalError(f"{self._target.name.path}; the server ended the upload early")
+
+    def finish(self, last: bytes, size: int, crc: int) -> Resource:
+        reply = self._send(last, str(size), {"X-Goog-Hash": f"crc32c={encode_crc(crc)}"})
+        path = self._target.name.path
+        if is_checksum_refusal(reply):
+            raise DataLossError(f"{path}; bytes were damaged on the way, so nothing was stored")
+        resource = self._settle(reply)
+        if not holds(resource, size, crc):
+            raise DataLossError(f"{path}; the stored object does not match its CRC32C checksum")
+        return resource
+
+    def abort(self) -> None:
+        call = Call("DELETE", self._url, self._target.name.path, reply="other", is_cleanup=True)
+        with suppress(OpError):
+            self._client.call(call)
+
+    def _settle(self, reply: Reply) -> Resource:
+        if reply.status in (404, 410) and not (reply.call.changes and reply.doubt.reply_lost):
+            raise AbortedError(f"{reply.call.path}; the server dropped the upload; write it again")
+        if reply.status == 412:  # This URL would repeat its own success, so a rival won.
+            reply.doubt = Doubt()
+        return settle(self._client, self._target, reply)
+
+    def _send(self, data: bytes, total: str, headers: dict[str, str]) -> Reply:
+        """Send until the server holds all of `data`, or gives a final answer."""
+        start, end = self._stored, self._stored + len(data)
+        path, is_last = self._target.name.path, total != "*"
+        changes = is_last and self._target.is_visible
+        in_step = True  # Whether `_stored` is what the server holds.
+
+        def attempt(doubt: Doubt) -> Reply:
+            nonlocal in_step
+            while True:
+                before, asking = self._stored, not in_step
+                body = b"" if asking else data[before - start :]
+                span = f"{before}-{end - 1}" if body else "*"
+                extent = {"Content-Range": f"bytes {span}/{'*' if asking else total}"}
+                call = Call(
+                    "PUT", self._url, path, {}, {**extent, **({} if asking else headers)}, body
+                )
+                call.changes, call.is_upload, in_step = changes, True, False
+                reply = self._client.attempt(call, doubt)
+                if reply.status != 308:
+                    return reply
+                self._stored, in_step = _stored_bytes(reply), True
+                if not start <= self._stored <= end:
+                    raise DataLossError(f"{path}; the server lost part of the upload")
+                if self._stored == end and not is_last:
+                    return reply
+                if self._stored <= before and not asking:
+                    raise Transient("the server stored none of a chunk")
+
+        return self._client.retrier.run(path, attempt, changes=changes)
+
+
+def _stored_bytes(reply: Reply) -> int:
+    last = reply.headers.get("range", "").rpartition("-")[2]
+    return int(last) + 1 if last else 0

@@ -1,0 +1,173 @@
+"""Where an upload goes, and how to tell afterwards whose write is there."""
+
+from __future__ import annotations
+
+import errno
+import mimetypes
+import os
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from tffs.errors import (
+    DataLossError,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    OpError,
+    UnknownError,
+)
+from tffs.plugin import errno_error
+from tffs_gcs._api.client import Client
+from tffs_gcs._api.metadata import fetch
+from tffs_gcs._api.names import Name
+from tffs_gcs._api.replies import Reply
+from tffs_gcs._api.resources import WRITES_KEY, Resource, generation_of
+from tffs_gcs._api.retry import Transient, unknown_outcome
+from tffs_gcs._listing.pages import no_bucket
+
+_MAX_METADATA_BYTES = 8 << 10
+_MAX_REMEMBERED_WRITES = 48
+_CHECKSUM_RETRIES = 3
+
+
+class GuardFailed(FailedPreconditionError):
+    """The object is not at the generation that a write required, and the write had no effect."""
+
+
+class TakenAfterLostReply(UnknownError, FileExistsError):
+    """Another's object is there now. Whether ours came first and was replaced is unknown."""
+
+
+class Target(NamedTuple):
+    name: Name
+    attributes: Mapping[str, Any]
+    """Fields of the object's JSON resource."""
+    acl: str | None = None
+    guard: str | None = None
+    """The generation to replace; "0" for none. Any, if None."""
+    is_visible: bool = True
+
+    def resource(self) -> Resource:
+        fields = {name: value for name, value in self.attributes.items() if name != "kmsKeyName"}
+        return {"contentType": _guess_type(self.name.key), **fields, "name": self.name.key}
+
+    def query(self, acl_parameter: str = "predefinedAcl") -> dict[str, object]:
+        return {
+            "ifGenerationMatch": self.guard,
+            acl_parameter: self.acl,
+            "kmsKeyName": self.attributes.get("kmsKeyName"),
+        }
+
+    def guarded(self, generation: str, earlier: str | None = None) -> Target:
+        """Require a generation, and sign the write as the one that follows it.
+
+        The signature is `<generation replaced>:<random id>`. An append gives the `earlier` ones,
+        of which as many stay as fit, and its own ends in `+`.
+        """
+        metadata = dict(self.attributes.get("metadata") or {})
+        metadata.pop(WRITES_KEY, None)
+        own = f"{generation}:{os.urandom(8).hex()}"
+        signatures = [own] if earlier is None else [f"{own}+", *earlier.split()]
+        room = _MAX_METADATA_BYTES - _metadata_bytes(metadata) - len(WRITES_KEY)
+        count = min(_MAX_REMEMBERED_WRITES, room // (max(map(len, signatures)) + 1))
+        if count > 0:
+            metadata[WRITES_KEY] = " ".join(signatures[:count])
+        return self._replace(attributes={**self.attributes, "metadata": metadata}, guard=generation)
+
+
+def _guess_type(key: str) -> str:
+    kind, encoding = mimetypes.guess_type("file" + os.path.splitext(key)[1])
+    return kind if kind and not encoding else "application/octet-stream"
+
+
+def _metadata_bytes(metadata: Mapping[str, Any]) -> int:
+    return sum(len(f"{key}{value}".encode(errors="replace")) for key, value in metadata.items())
+
+
+def checked_attributes(path: str, attributes: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Refuse now what GCS would refuse only after the whole upload."""
+    given = {name: value for name, value in (attributes or {}).items() if value is not None}
+    content_type = given.get("contentType", "")
+    if not (content_type.isascii() and content_type.isprintable()):
+        raise InvalidArgumentError(f"{path}; {content_type!r} is not a content type")
+    if _metadata_bytes(given.get("metadata") or {}) > _MAX_METADATA_BYTES:
+        raise InvalidArgumentError(f"{path}; GCS allows 8 KiB of custom metadata")
+    return given
+
+
+def signatures_of(resource: Mapping[str, Any] | None) -> str:
+    return str(((resource or {}).get("metadata") or {}).get(WRITES_KEY, ""))
+
+
+def successor_of(generation: str, resource: Resource | None) -> str | None:
+    """The signature of the write that replaced `generation`, if the object still records it."""
+    signatures = signatures_of(resource).split()
+    return next((s for s in signatures if s.startswith(f"{generation}:")), None)
+
+
+def descends_from(generation: str, resource: Resource) -> bool:
+    """Whether an object is provably that generation, or that one with bytes appended."""
+    successor = successor_of(generation, resource) or ""
+    return generation_of(resource) == generation or successor.endswith("+")
+
+
+def settle(client: Client, target: Target, reply: Reply) -> Resource:
+    """The object that a write made. If the write was refused, find out whether it was our own.
+
+    Raises:
+        GuardFailed: another write won, and this one provably had no effect.
+    """
+    if reply.ok:
+        return reply.json
+    if reply.is_missing and not (reply.call.changes and reply.doubt.reply_lost):
+        raise no_bucket(target.name)
+    if reply.status != 412:
+        raise reply.error()
+    if reply.doubt.may_have_acted and (landed := _own_write(client, target, reply)):
+        return landed
+    raise GuardFailed(
+        f"{target.name.path}; the object is no longer at generation {target.guard}",
+        errno=errno.EBUSY,
+    )
+
+
+def _own_write(client: Client, target: Target, reply: Reply) -> Resource | None:
+    path, guard = target.name.path, str(target.guard)
+    try:
+        current = fetch(client, target.name)
+    except OpError as error:
+        raise unknown_outcome(path, error) from None
+    winner = successor_of(guard, current)
+    if winner is not None:
+        return current if winner == successor_of(guard, dict(target.attributes)) else None
+    if current is not None and generation_of(current) == guard:
+        return None  # Only its metadata changed.
+    if guard == "0" and current is not None:
+        if not reply.doubt.reply_lost:
+            return None
+        raise TakenAfterLostReply(
+            f"{path}; another writer's object is there; a reply was lost, so it is unknown "
+            "whether it replaced this one or was there first",
+            errno=errno.EEXIST,
+        )
+    raise unknown_outcome(path, "a reply was lost, and then another writer replaced the object")
+
+
+def already_exists(name: Name) -> OpError:
+    return errno_error(errno.EEXIST, name.path)
+
+
+def is_checksum_refusal(reply: Reply) -> bool:
+    # GCS gives this 400 no reason code of its own, so only the wording tells it apart.
+    if reply.status != 400:
+        return False
+    text, path = reply.cause.lower(), reply.call.path.lower()  # The text may quote the name.
+    words = ("crc32c", "checksum", "digest", "hash")
+    return any(text.count(word) > path.count(word) for word in words)
+
+
+def damaged_on_the_way() -> Transient:
+    return Transient(
+        "the server received bytes that do not match their CRC32C checksum",
+        final=DataLossError,
+        retries=_CHECKSUM_RETRIES,
+    )

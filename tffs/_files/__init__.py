@@ -1,0 +1,1 @@
+"""Python file objects over a plugin's readers and writers."""

@@ -1,0 +1,1 @@
+"""Operations on files and trees, written once for all doors."""

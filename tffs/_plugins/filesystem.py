@@ -1,0 +1,209 @@
+"""The plugin interface."""
+
+from __future__ import annotations
+
+import errno
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
+
+from tffs._base import paths as _paths
+from tffs._base.clock import Clock
+from tffs._base.os_errors import errno_error
+from tffs._base.threads import parallel_map
+from tffs._ops import glob as _glob
+from tffs._ops import transfer as _transfer
+from tffs._ops import tree as _tree
+from tffs._plugins.handles import FileStat, Reader, WriteMode, Writer, read_slice
+from tffs.errors import AlreadyExistsError, NotFoundError, OpError
+
+
+class FileSystem(ABC):
+    """One kind of storage. Write the seven abstract methods; the rest are built on them.
+
+    Every method gets whole paths, scheme included, may be called from any thread, and raises
+    `tffs.errors`. Beside the errors that each one lists, a path whose parent is missing is
+    `NotFoundError`, and one whose parent is a file is `NotADirectoryError`.
+    """
+
+    concurrency = 1
+    """How many calls the bulk operations make at once. Raise it for a remote store."""
+
+    implicit_directories = False
+    """Whether directories are mere name prefixes, so that a file needs no parent made first."""
+
+    def __init__(self, *, clock: Clock | None = None) -> None:
+        self.clock = clock or Clock()
+
+    @abstractmethod
+    def stat(self, path: str) -> FileStat:
+        """Describe a file or directory.
+
+        Raises:
+            NotFoundError: nothing exists at `path`.
+        """
+
+    @abstractmethod
+    def list_dir(self, path: str) -> Iterable[tuple[str, FileStat]]:
+        """The bare name and stat of each entry of a directory, in any order.
+
+        Raises:
+            NotFoundError: nothing exists at `path`.
+            NotADirectoryError: `path` is a file.
+        """
+
+    @abstractmethod
+    def open_read(self, path: str) -> Reader:
+        """Open a file to read.
+
+        Raises:
+            NotFoundError: nothing exists at `path`.
+            IsADirectoryError: `path` is a directory.
+        """
+
+    @abstractmethod
+    def open_write(self, path: str, mode: WriteMode) -> Writer:
+        """Open a file to "overwrite", "append" to or "create". Each makes a missing file.
+
+        Raises:
+            IsADirectoryError: `path` is a directory.
+            AlreadyExistsError: "create" found the name taken, here or at the writer's close.
+        """
+
+    @abstractmethod
+    def create_dir(self, path: str) -> None:
+        """Make one directory.
+
+        Raises:
+            AlreadyExistsError: a file or directory is there.
+        """
+
+    @abstractmethod
+    def delete_file(self, path: str) -> None:
+        """Remove one file.
+
+        Raises:
+            NotFoundError: nothing exists at `path`.
+            IsADirectoryError: `path` is a directory; nothing was removed.
+        """
+
+    @abstractmethod
+    def delete_dir(self, path: str) -> None:
+        """Remove one empty directory.
+
+        Raises:
+            NotFoundError: nothing exists at `path`.
+            FailedPreconditionError: `path` is a file, or is not empty; nothing was removed.
+        """
+
+    def translate_name(self, path: str) -> str:
+        """The store's own name for `path`."""
+        return _paths.translate_name(path)
+
+    def canonical(self, path: str) -> str:
+        """A spelling of `path` that is equal for all paths that name the same place."""
+        return _paths.clean("/" + _paths.split_scheme(path)[1])
+
+    def describe(self, path: str) -> FileStat:
+        """Like `stat`, with `details` filled in even where that costs more."""
+        return self.stat(path)
+
+    def is_directory(self, path: str) -> bool:
+        """False for a file. Raises as `stat` does, so it also proves that `path` exists."""
+        return self.stat(path).is_directory
+
+    def file_size(self, path: str) -> int:
+        stat = self.stat(path)
+        if stat.is_directory:
+            raise errno_error(errno.EISDIR, path)
+        return stat.length
+
+    def make_dirs(self, path: str) -> None:
+        """Make a directory and its missing parents. A file in the way is `NotADirectoryError`."""
+        missing: list[str] = []
+        place = path
+        while not missing or place not in ("", missing[-1]):
+            with suppress(NotFoundError):
+                is_directory = self.is_directory(place)
+                break
+            missing.append(place)
+            place = _paths.parent_path(place)
+        for place in reversed(missing):
+            with suppress(AlreadyExistsError):  # Someone else made it meanwhile.
+                self.create_dir(place)
+        if not (self.is_directory(path) if missing else is_directory):
+            raise errno_error(errno.ENOTDIR, path, f"{path} is not a directory")
+
+    def read_file(self, path: str, start: int = 0, end: int | None = None) -> bytes:
+        """The bytes `[start:end]` of a file. A negative bound counts from the end."""
+        with closing(self.open_read(path)) as reader:
+            return read_slice(reader, start, end)
+
+    def read_files(self, paths: Sequence[str]) -> list[bytes | OpError]:
+        """The contents of each file, or its error."""
+        return parallel_map(_tree.returning_errors(self.read_file), paths, self.concurrency)
+
+    def map_file(self, path: str) -> memoryview:
+        """A read-only view of a whole file."""
+        return memoryview(self.read_file(path))
+
+    def write_whole(
+        self, path: str, chunks: Iterable[bytes], *, size: int = 0, overwrite: bool = True
+    ) -> None:
+        """Write a file that appears whole or not at all. `size` is the expected length."""
+        _transfer.pour(chunks, self.open_write(path, "overwrite" if overwrite else "create"))
+
+    def copy_file(self, src: str, dst: str, *, overwrite: bool = True) -> None:
+        """Copy one file. A failure changes neither path, nor does copying onto itself."""
+        if not _transfer.is_onto_itself(self, src, dst, overwrite):
+            _transfer.stream_file(self, src, self, dst, overwrite=overwrite)
+
+    def rename_file(self, src: str, dst: str, *, overwrite: bool = True) -> None:
+        """Move one file. A directory on either side is `IsADirectoryError`."""
+        if not _transfer.is_onto_itself(self, src, dst, overwrite):
+            self.copy_file(src, dst, overwrite=overwrite)
+            self.delete_file(src)
+
+    def rename_dir(self, src: str, dst: str) -> None:
+        """Move a directory to `dst`, which must be missing or an empty directory.
+
+        After a failure every file is at its source or at its destination.
+        """
+        _tree.rename_dir(self, src, dst)
+
+    def list_recursive(
+        self, path: str, *, directories: bool = False, details: bool = False
+    ) -> Iterator[tuple[str, FileStat]]:
+        """Every file below a directory, named relative to it, in any order.
+
+        `directories` adds the directories, and `details` asks for `FileStat.details`. A link
+        to a directory counts as a directory, and is not entered. Raises as `list_dir` does.
+        """
+        return _tree.list_recursive(self, path, directories)
+
+    def glob(self, pattern: str) -> Mapping[str, FileStat]:
+        """The paths that match. `*`, `?` and `[a-c]` stop at `/`, and `\\` escapes."""
+        return _glob.glob_by_level(self, pattern)
+
+    def delete_files(self, paths: Sequence[str]) -> list[OpError | None]:
+        """Delete each file, and give its error or None."""
+        return parallel_map(_tree.returning_errors(self.delete_file), paths, self.concurrency)
+
+    def delete_recursively(self, path: str) -> None:
+        """Delete a file, or as much of a tree as can be. Links are removed, never followed.
+
+        Raises:
+            NotFoundError: nothing exists at `path`.
+            OpError: the first failure, once all else is deleted.
+        """
+        _tree.delete_recursively(self, path)
+
+    def flush_caches(self) -> None:  # noqa: B027
+        """Forget whatever is cached."""
+
+    def counters(self) -> Mapping[str, int]:
+        """Running totals, such as requests and cache hits, for `Env.get_counters`."""
+        return {}
+
+    def close(self) -> None:  # noqa: B027
+        """Release threads and sockets. A later call may take new ones."""

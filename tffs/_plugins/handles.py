@@ -1,0 +1,110 @@
+"""What a plugin hands back: a file's facts, a reader and a writer."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple
+
+WriteMode = Literal["overwrite", "append", "create"]
+
+
+class FileStat(NamedTuple):
+    """What is known of a file or directory."""
+
+    length: int
+    mtime_nsec: int
+    is_directory: bool
+    version: str | None = None
+    """Changes whenever the contents do, such as a GCS generation."""
+    is_link: bool = False
+    """Set by `list_dir` on a symbolic link, which recursive operations do not follow."""
+    details: Mapping[str, Any] | None = None
+    """The store's own fields, which fsspec's `info` passes on."""
+
+
+DIRECTORY = FileStat(0, 0, True)
+
+
+class Reader(ABC):
+    """An open file to read from. Threads may share it."""
+
+    version: str | None = None
+    """The `FileStat.version` of what was opened, if the plugin knows it."""
+
+    @abstractmethod
+    def read(self, offset: int, n: int) -> bytes:
+        """Return `n` bytes from `offset`: fewer, or none, only at the end of the file.
+
+        Neither argument is negative. `n` may be far larger than the file.
+
+        Raises:
+            AbortedError: the file was replaced, and the opened version is gone.
+            DataLossError: the bytes read so far do not match the file's checksum.
+        """
+
+    @abstractmethod
+    def size(self) -> int:
+        """The number of bytes that `read` can return."""
+
+    def size_hint(self) -> int:
+        """About `size`, for a reader to which the exact figure is dear."""
+        return self.size()
+
+    def close(self) -> None:  # noqa: B027
+        """Release what the reader holds."""
+
+
+class Writer(ABC):
+    """An open file to write to, for one thread at a time. It gets one `close` or `abort`."""
+
+    atomic = True
+    """Whether written bytes stay out of sight until `flush` or `close`."""
+
+    @abstractmethod
+    def write(self, data: bytes) -> None:
+        """Take all of `data`, or raise."""
+
+    @abstractmethod
+    def flush(self) -> None:
+        """Let readers see what was written so far."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Publish the rest. Releases what the writer holds, even when it raises."""
+
+    @abstractmethod
+    def abort(self) -> None:
+        """Publish nothing more, and release what the writer holds."""
+
+    def sync(self) -> None:
+        """Flush, and wait until the bytes are durable."""
+        self.flush()
+
+    def initial_size(self) -> int:
+        """Where the first written byte goes: the old length when appending, else 0."""
+        return 0
+
+
+class BytesReader(Reader):
+    """Reads contents that are already in memory."""
+
+    def __init__(self, data: bytes) -> None:
+        self._data = data
+
+    def read(self, offset: int, n: int) -> bytes:
+        return self._data[offset : offset + n]
+
+    def size(self) -> int:
+        return len(self._data)
+
+
+# A count for `Reader.read` that means "to the end".
+EVERYTHING = 1 << 62
+
+
+def read_slice(reader: Reader, start: int, end: int | None) -> bytes:
+    """The bytes `[start:end]`. A negative bound counts from the end."""
+    if start < 0 or (end is not None and end < 0):
+        start, end, _ = slice(start, end).indices(reader.size())
+    return reader.read(start, EVERYTHING if end is None else max(0, end - start))

@@ -1,0 +1,172 @@
+"""Which filesystem serves which scheme."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import re
+import sys
+import threading
+from collections.abc import Callable, Mapping
+from types import ModuleType
+
+from tffs._base.clock import Clock
+from tffs._base.fork import ForkAware
+from tffs._base.paths import SCHEME, AnyPath, as_text, split_scheme
+from tffs._plugins.entry_points import InstalledPlugin, all_installed, find_installed
+from tffs._plugins.filesystem import FileSystem
+from tffs.errors import (
+    AlreadyExistsError,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    NotFoundError,
+    OpError,
+    UnimplementedError,
+)
+
+_FALLBACK = "_fallback"
+_ALIASES = {"": "file", "gcs": "gs", "tfgs": "gs"}
+_FIRST_PART_ENDS_IN_COLON = re.compile(r"([^/]*):/(/?)")
+
+
+class Registry(ForkAware):
+    """Makes each plugin on first use of its scheme. Safe to use from any thread."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._lock = threading.RLock()  # Guards changes to the two tables.
+        self._plugins: dict[str, FileSystem] = {}
+        self._fallbacks: dict[str, FileSystem] = {}
+        self._watch_forks()
+
+    def _after_fork(self) -> None:
+        self._lock = threading.RLock()
+
+    def resolve(self, path: AnyPath) -> tuple[FileSystem, str]:
+        """The filesystem that serves `path`, and the path as text."""
+        text = as_text(path)
+        scheme = split_scheme(text)[0]
+        if not scheme and ":/" in text:
+            self._refuse_mangled_url(text)
+        try:
+            return self.get(scheme), text
+        except OpError as error:
+            raise type(error)(f"{text}; {error}") from error.__cause__
+
+    def get(self, scheme: str) -> FileSystem:
+        if scheme not in self._plugins:
+            scheme = _ALIASES.get(scheme, scheme)
+        found = self._plugins.get(scheme)
+        if found is not None:
+            return found
+        with self._lock:
+            if scheme not in self._plugins and (point := find_installed(scheme)) is not None:
+                self._plugins[scheme] = self._make(scheme, _load_installed(point))
+            if scheme in self._plugins:
+                return self._plugins[scheme]
+            if scheme not in self._fallbacks:
+                self._fallbacks[scheme] = self._through_fsspec(scheme, scheme)
+            return self._fallbacks[scheme]
+
+    def schemes(self) -> list[str]:
+        """The schemes that have a plugin of their own."""
+        return sorted({"", *all_installed(), *self._plugins.copy()} - {_FALLBACK})
+
+    def loaded(self) -> list[FileSystem]:
+        everything = [*self._plugins.copy().values(), *self._fallbacks.copy().values()]
+        return list({id(fs): fs for fs in everything}.values())
+
+    def register(self, scheme: str, fs: object, replace: bool = False) -> None:
+        self._add({scheme: fs}, replace)
+
+    def load_plugin(self, module: str | ModuleType) -> None:
+        """Register all the schemes in a module's `TFFS_FILESYSTEMS`, or none of them."""
+        name = module if isinstance(module, str) else module.__name__
+        try:
+            loaded = importlib.import_module(module) if isinstance(module, str) else module
+        except Exception as error:  # Importing runs the plugin's code, which may raise anything.
+            if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
+                raise NotFoundError(f"there is no plugin module named {name!r}") from None
+            raise _broken(name, error) from error
+        factories = getattr(loaded, "TFFS_FILESYSTEMS", None)
+        if not isinstance(factories, Mapping) or not factories:
+            raise FailedPreconditionError(
+                f"module {name!r} is not a plugin: it needs TFFS_FILESYSTEMS, "
+                "a dict from scheme to FileSystem class"
+            )
+        self._add({key: self._make(key, make) for key, make in factories.items()}, replace=False)
+
+    def _add(self, offered: Mapping[str, object], replace: bool) -> None:
+        checked = {_valid_scheme(key): self._as_plugin(key, fs) for key, fs in offered.items()}
+        with self._lock:
+            taken = sorted(checked.keys() & self.schemes())
+            if taken and not replace:
+                raise AlreadyExistsError(
+                    f"scheme {taken[0]!r} already has a filesystem; "
+                    "use register_file_system(..., replace=True) to change it"
+                )
+            self._plugins.update(checked)
+
+    def _as_plugin(self, scheme: str, fs: object) -> FileSystem:
+        if isinstance(fs, FileSystem):
+            return fs
+        fsspec = sys.modules.get("fsspec")
+        if fsspec is not None and isinstance(fs, fsspec.AbstractFileSystem):
+            return self._through_fsspec(scheme, fs)
+        raise FailedPreconditionError(
+            f"cannot register {fs!r} for scheme {scheme!r}: "
+            "it is not an instance of tffs.FileSystem or of an fsspec filesystem"
+        )
+
+    def _through_fsspec(self, scheme: str, target: object) -> FileSystem:
+        if (point := find_installed(_FALLBACK)) is None:
+            raise UnimplementedError(
+                f"no filesystem serves scheme {scheme!r}, because the plugins of tffs were not "
+                "found; install tffs-storage with pip, which records them"
+            )
+        return self._make(scheme, functools.partial(_load_installed(point), target))
+
+    def _make(self, scheme: str, factory: Callable[..., object]) -> FileSystem:
+        try:
+            fs = factory(clock=self._clock)
+        except OpError:
+            raise
+        except Exception as error:  # A broken plugin fails its own scheme and no other.
+            raise _broken(scheme, error) from error
+        if not isinstance(fs, FileSystem):
+            raise _broken(scheme, TypeError(f"{fs!r} is not a tffs.FileSystem"))
+        return fs
+
+    def _refuse_mangled_url(self, path: str) -> None:
+        """Keep a mistyped URL from quietly becoming a local directory."""
+        match = _FIRST_PART_ENDS_IN_COLON.match(path)
+        if match and match[2]:
+            raise InvalidArgumentError(f"{path!r}; {match[1]!r} is not a valid scheme")
+        if match and match[1] and match[1].lower() in {*self.schemes(), *_ALIASES, "s3", "https"}:
+            raise InvalidArgumentError(
+                f"{path}; a URL needs two slashes after '{match[1]}:' (pathlib.Path drops one, "
+                f"so pass a str); for a local directory of that name write ./{path}"
+            )
+
+
+def _load_installed(point: InstalledPlugin) -> Callable[..., object]:
+    try:
+        factory: Callable[..., object] = point.load()
+    except Exception as error:  # Importing runs the plugin's code, which may raise anything.
+        raise _broken(point.value, error) from error
+    return factory
+
+
+def _broken(plugin: str, cause: Exception) -> OpError:
+    return FailedPreconditionError(
+        f"the plugin {plugin!r} failed to load: {type(cause).__name__}: {cause}"
+    )
+
+
+def _valid_scheme(scheme: str) -> str:
+    name = scheme.removesuffix("://").lower() or "file"
+    if not SCHEME.fullmatch(name):
+        raise InvalidArgumentError(
+            f"{scheme!r} is not a valid scheme: use a letter, then letters, digits or + . _ -"
+        )
+    return name

@@ -1,0 +1,1 @@
+"""The read engine: read-ahead and caching for any `RangeSource`."""

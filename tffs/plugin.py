@@ -1,0 +1,83 @@
+"""All that a plugin needs. The bundled ones import nothing else. See docs/plugins.md."""
+
+from tffs._base.clock import Clock
+from tffs._base.fork import ForkAware
+from tffs._base.os_errors import CLASS_OF_CODE, errno_error, from_os_error, translated
+from tffs._base.paths import (
+    as_directory,
+    child_path,
+    clean,
+    is_temporary,
+    parent_path,
+    split_scheme,
+    temporary_name,
+)
+from tffs._base.threads import (
+    POLL_SECONDS,
+    Latch,
+    grace_left,
+    is_interrupted,
+    parallel_map,
+    raise_if_cancelled,
+    this_thread,
+)
+from tffs._files.input import InputFile
+from tffs._ops.glob import Pattern, Segment, glob_by_level
+from tffs._ops.transfer import is_onto_itself, pour, read_chunks, stream_file
+from tffs._ops.tree import check_dir_rename, raise_undeleted, real_failures, returning_errors
+from tffs._plugins.filesystem import FileSystem
+from tffs._plugins.handles import (
+    DIRECTORY,
+    BytesReader,
+    FileStat,
+    Reader,
+    WriteMode,
+    Writer,
+    read_slice,
+)
+from tffs._read.stat_cache import ExpiringLRUCache, Moment
+
+__all__ = [
+    "CLASS_OF_CODE",
+    "DIRECTORY",
+    "POLL_SECONDS",
+    "BytesReader",
+    "Clock",
+    "ExpiringLRUCache",
+    "FileStat",
+    "FileSystem",
+    "ForkAware",
+    "InputFile",
+    "Latch",
+    "Moment",
+    "Pattern",
+    "Reader",
+    "Segment",
+    "WriteMode",
+    "Writer",
+    "as_directory",
+    "check_dir_rename",
+    "child_path",
+    "clean",
+    "errno_error",
+    "from_os_error",
+    "glob_by_level",
+    "grace_left",
+    "is_interrupted",
+    "is_onto_itself",
+    "is_temporary",
+    "parallel_map",
+    "parent_path",
+    "pour",
+    "raise_if_cancelled",
+    "raise_undeleted",
+    "read_chunks",
+    "read_slice",
+    "real_failures",
+    "returning_errors",
+    "split_scheme",
+    "stream_file",
+    "temporary_name",
+    "this_thread",
+    "translated",
+]
