@@ -23,7 +23,7 @@ from tffs.fsspec._listing import Listing, Paths, as_list, is_one
 from tffs.fsspec._names import ABSENT, Place
 from tffs.fsspec._options import WRITE_OPTIONS, Options, check_choice, given, refuse
 from tffs.fsspec._reading import ReadFile
-from tffs.fsspec._transactions import SpooledWriter, Transaction
+from tffs.fsspec._transactions import Transaction, deferred_writer
 from tffs.fsspec._writing import Codec, TextWriteFile, WriteFile, logging_denials
 
 _WRITE_MODES: dict[str, WriteMode] = {"w": "overwrite", "a": "append", "x": "create"}
@@ -112,7 +112,7 @@ class Contents(Listing):
         if place.url.endswith("/"):
             raise errno_error(errno.EISDIR, place.url)
         if deferred:
-            return SpooledWriter(place, mode)
+            return deferred_writer(place, mode)
         place.make_parents()
         return place.plugin.open_write(place.url, mode)
 

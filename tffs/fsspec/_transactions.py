@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import os
-import tempfile
 import threading
 from types import TracebackType
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING
 
 import fsspec.transaction
 
 from tffs._files.output import is_failure
+from tffs._files.spool import SpoolWriter
 from tffs._ops.transfer import pour
 from tffs._plugins.handles import WriteMode, Writer
 from tffs.errors import AbortedError
@@ -19,8 +19,6 @@ from tffs.fsspec._writing import WriteFile
 
 if TYPE_CHECKING:
     from tffs.fsspec._contents import Contents
-
-_SPOOL_BYTES = 8 << 20
 
 
 class Transaction(fsspec.transaction.Transaction):  # type: ignore[misc]
@@ -80,26 +78,11 @@ class Transaction(fsspec.transaction.Transaction):  # type: ignore[misc]
             self.complete(commit=not is_failure(error))
 
 
-class SpooledWriter(Writer):
+def deferred_writer(place: Place, mode: WriteMode) -> Writer:
     """Keeps a deferred file from a plugin whose writers may show their bytes at once."""
 
-    def __init__(self, place: Place, mode: WriteMode) -> None:
-        self._place = place
-        self._mode = mode
-        self._spool = tempfile.SpooledTemporaryFile(_SPOOL_BYTES)  # noqa: SIM115
+    def publish(spool: IO[bytes], mode: WriteMode) -> None:
+        place.make_parents()
+        pour(iter(lambda: spool.read(8 << 20), b""), place.plugin.open_write(place.url, mode))
 
-    def write(self, data: bytes) -> None:
-        self._spool.write(data)
-
-    def flush(self) -> None:
-        """Nothing is published before the commit."""
-
-    def close(self) -> None:
-        with self._spool:
-            self._spool.seek(0)
-            self._place.make_parents()
-            writer = self._place.plugin.open_write(self._place.url, self._mode)
-            pour(iter(lambda: self._spool.read(_SPOOL_BYTES), b""), writer)
-
-    def abort(self) -> None:
-        self._spool.close()
+    return SpoolWriter(publish, place.url, mode)
