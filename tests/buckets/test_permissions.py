@@ -2,7 +2,7 @@
 
 import pytest
 from support.gcs_operations import LARGE, OLD, OPERATIONS, K
-from support.gcs_site import PART, Site, use_parts_of, write
+from support.gcs_site import FORGETFUL, PART, Site, use_parts_of, write
 
 from tffs import errors, gfile
 from tffs_fakes import Fault, Quirks
@@ -51,7 +51,7 @@ def test_a_reader_who_may_not_list(status):
 class TestCreator:
     @pytest.fixture
     def site(self, status, hierarchical, env):
-        quirks = Quirks(create_only_existing_status=status)
+        quirks = Quirks(**FORGETFUL, create_only_existing_status=status)
         with Site(OLD, quirks, hierarchical=hierarchical) as site:
             site.fs = site.client("creator")
             env.register_file_system("gs", site.fs, replace=True).raise_if_error()

@@ -10,12 +10,13 @@ from tffs import errors
 from tffs_fakes import Fault, Quirks
 
 OTHER_VALUES = {
-    "empty_suffix_status": [200],
+    "empty_suffix_status": [200, 416],
     "long_suffix_status": [200, 416],
     "stale_anonymous_reads": [3600],
     "idempotency_lifetime": [0],
     "repeated_move_status": [412],
     "repeated_compose_status": [404],
+    "repeated_parts_finish_status": [404],
     "cancelled_upload_status": [404, 410],
     "upload_lifetime": [3600],
     "expired_upload_status": [404],
@@ -39,7 +40,7 @@ CHANGES = [
 ALL_AT_ONCE = {name: value for change in CHANGES for name, value in change.items()}
 ALL_AT_ONCE["storage_layout"] = True
 _LARGE = ("parts", "large", "resumably")
-_OF_UPLOADS = ("resumable", "chunks", "upload", "multipart", "idempotency", "rate", "md5")
+_OF_UPLOADS = ("resumable", "chunks", "upload", "multipart", "parts", "idempotency", "rate", "md5")
 
 
 @pytest.fixture(autouse=True)
@@ -127,8 +128,8 @@ def test_appends_under_the_rate_limit_leave_nothing_behind(monkeypatch):
 
 
 def test_a_replayed_answer_settles_what_would_be_unknown():
-    with Site({"k": b"old"}, Quirks(idempotency_tokens=True)) as site:
-        site.server.inject(Fault.lost_reply(), kind="compose")
-        site.server.inject(Fault.call(lambda: site.put({"k": b"new"}), after=True), kind="compose")
-        write(site.client(), K, b"+mine", "append")
+    with Site({}) as site:
+        site.server.inject(Fault.lost_reply(), kind="insert")
+        site.server.inject(Fault.call(lambda: site.put({"k": b"new"}), after=True), kind="insert")
+        write(site.client(), K, b"mine", "create")
         assert site.files() == {"k": b"new"}

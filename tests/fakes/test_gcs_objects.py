@@ -31,18 +31,19 @@ def test_ranges(server, gcs, span, status, body, content_range):
     answer = gcs.read("k", span)
     assert (answer.status, answer.body) == (status, body)
     assert answer.headers["Content-Range"] == content_range
-    assert ("X-Goog-Hash" in answer.headers) == (status == 200)
+    assert ("X-Goog-Hash" in answer.headers) == (body == b"0123456789")
     assert ("X-Goog-Generation" in answer.headers) == (status != 416)
 
 
 def test_range_quirks(server, gcs):
     server.put("b", "k", b"abc")
     server.put("b", "empty", b"")
-    assert [gcs.read("empty", span).status for span in (None, "0-", "-1")] == [200, 416, 416]
+    assert [gcs.read("empty", span).status for span in (None, "0-", "-1")] == [200, 416, 206]
+    assert gcs.read("k", "0-0").headers["X-Goog-Stored-Content-Length"] == "3"
     server.quirks = Quirks(
         hash_on_ranges=True,
         last_modified_on_ranges=True,
-        stored_length_headers=True,
+        stored_length_headers=False,
         generation_on_416=True,
         content_range_on_416=False,
         empty_suffix_status=200,
@@ -50,7 +51,7 @@ def test_range_quirks(server, gcs):
     )
     headers = gcs.read("k", "0-0").headers
     assert headers["X-Goog-Hash"] == "crc32c=Nks/tw==,md5=kAFQmDzST7DWlj99KOF/cg=="
-    assert (headers["X-Goog-Stored-Content-Length"], headers["Last-Modified"][-3:]) == ("3", "GMT")
+    assert (headers["X-Goog-Stored-Content-Length"], headers["Last-Modified"][-3:]) == (None, "GMT")
     refused = gcs.read("k", "-4").headers
     assert ("X-Goog-Generation" in refused, "Content-Range" in refused) == (True, False)
     assert gcs.read("empty", "-1").status == 200
@@ -90,6 +91,8 @@ def test_gzip_is_inflated_unless_accepted(server, gcs):
     assert (raw.status, raw.body, raw.headers["Content-Encoding"]) == (206, stored[:4], "gzip")
     gcs.call("PATCH", object_path("z"), {"cacheControl": "no-transform"})
     assert gcs.read("z").body == stored
+    server.put("b", "typed", stored, content_encoding="gzip", content_type="application/gzip")
+    assert gcs.read("typed", "0-3", {"Accept-Encoding": "gzip"}).body == b"text" * 50
     server.quirks = Quirks(always_inflate=True)
     assert gcs.read("z", None, {"Accept-Encoding": "gzip"}).body == b"text" * 50
 

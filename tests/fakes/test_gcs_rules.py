@@ -107,7 +107,7 @@ def test_folder_rename(server, gcs, keeps):
     server.put("b", "run2/k", b"")
     assert gcs.call("POST", f"{FOLDERS}/run%2F/renameTo/folders/run2%2F").status == 409
     operation = gcs.call("POST", f"{FOLDERS}/run%2F/renameTo/folders/done%2F").json
-    assert gcs.insert("run/late").status == 409
+    assert gcs.insert("run/late").status == 429
     assert "pendingRenameInfo" in gcs.call("GET", f"{FOLDERS}/run%2F").json
     assert not poll(gcs, operation)["done"]
     assert poll(gcs, operation)["response"]["name"] == "done/"

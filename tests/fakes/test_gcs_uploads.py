@@ -113,7 +113,6 @@ def test_parts(server, gcs):
     url = start_parts(gcs, {"Content-Type": "a/b", "x-goog-meta-k": "v"})
     assert b"EntityTooSmall" in finish_parts(gcs, url, [PART[1:], b"end"]).body
     assert finish_parts(gcs, url, [b"x"], {"X-Goog-Hash": f"crc32c={crc32c(b'y')}"}).status == 400
-    assert finish_parts(gcs, url, [b"x"], {"x-goog-if-generation-match": "0"}).status == 400
     assert gcs.call("PUT", f"{url}&partNumber=10001", b"x").status == 400
     assert server.names("b") == []
     headers = finish_parts(gcs, url, [PART, b"end"]).headers
@@ -121,7 +120,16 @@ def test_parts(server, gcs):
     assert headers["X-Goog-Hash"] == f"crc32c={crc32c(PART + b'end')}"
     assert headers["X-Goog-Generation"] == resource["generation"]
     assert (resource["contentType"], resource["metadata"]) == ("a/b", {"k": "v"})
+    assert gcs.call("POST", url).headers["X-Goog-Generation"] == resource["generation"]
+    server.quirks = Quirks(repeated_parts_finish_status=404)
     assert b"NoSuchUpload" in gcs.call("POST", url).body
+
+
+def test_parts_ignore_preconditions_and_hide_the_checksum_under_a_key(server, gcs):
+    server.put("b", "dir/k", b"old")
+    url = start_parts(gcs, {"x-goog-encryption-kms-key-name": "key"})
+    finished = finish_parts(gcs, url, [b"x"], {"x-goog-if-generation-match": "0"})
+    assert (server.get("b", "dir/k"), finished.headers["X-Goog-Hash"]) == (b"x", None)
 
 
 def test_memory_is_reused_only_once_its_object_is_gone(server, gcs):

@@ -4,7 +4,7 @@ import threading
 
 import pytest
 from support.gcs_operations import DST, LARGE, K
-from support.gcs_site import PART, Site, use_parts_of, write
+from support.gcs_site import FORGETFUL, PART, Site, use_parts_of, write
 
 from tffs import errors
 from tffs._files.output import OutputFile
@@ -14,7 +14,10 @@ SIZES = pytest.mark.parametrize("data", [b"mine", LARGE], ids=["small", "large"]
 
 
 @pytest.fixture(
-    params=[Quirks(), Quirks(repeated_move_status=412, repeated_compose_status=404)],
+    params=[
+        Quirks(**FORGETFUL),
+        Quirks(**FORGETFUL, repeated_move_status=412, repeated_compose_status=404),
+    ],
     ids=["usual statuses", "other statuses"],
 )
 def site(request, monkeypatch):

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import pytest
 from support.gcs_operations import OPERATIONS
-from support.gcs_site import PART, outcome_of, use_parts_of
+from support.gcs_site import FORGETFUL, PART, outcome_of, use_parts_of
 
 from tffs import Code
 from tffs.errors import OpError
@@ -101,7 +101,7 @@ def cannot_try_again(name, kind, way):
 def run_case(name, kind, index, way, lasts, quirks=(), stalled=None, **settings):
     """Fail request number `index` of a kind. False if no such request can fail in this way."""
     operation = OPERATIONS[name]
-    with operation.site(quirks) as site:
+    with operation.site(FORGETFUL | dict(quirks)) as site:
         server, fs = site.server, site.client(max_retries=RETRIES, **settings)
         before = site.files(), server.folders("b")
         fault = server.inject(way.fault, kind=kind, skip=index, times=None if lasts else 1)
@@ -146,11 +146,7 @@ def check_leftovers(site, kind, lost_replies):
     assert site.temporaries() == []
     uploads = site.server.open_uploads
     assert not any(upload.parts for upload in uploads)
-    quirks = site.server.quirks
-    leaves_one = {
-        "parts_start": quirks.xml_multipart,
-        "resumable_start": not quirks.idempotency_tokens,  # A replayed answer has the same URL.
-    }
+    leaves_one = {"parts_start": site.server.quirks.xml_multipart, "resumable_start": True}
     assert len(uploads) == (lost_replies if leaves_one.get(kind) else 0)
 
 
@@ -190,7 +186,10 @@ def test_only_unknown_hides_an_effect_after_a_lost_reply(name):
 @pytest.mark.parametrize("name", CHANGES)
 @pytest.mark.parametrize(
     "quirks",
-    [{"idempotency_tokens": True}, {"repeated_move_status": 412, "repeated_compose_status": 404}],
+    [
+        {"idempotency_tokens": True, "repeated_parts_finish_status": 200},
+        {"repeated_move_status": 412, "repeated_compose_status": 404},
+    ],
     ids=["replayed", "other statuses"],
 )
 def test_each_answer_to_a_repeated_call(name, quirks):

@@ -13,6 +13,8 @@ from tffs_gcs import GcsFileSystem
 KIB, MIB = 1 << 10, 1 << 20
 PART = 5 * MIB  # The smallest that GCS takes.
 NOISE = random.Random(0).randbytes(2 * PART + KIB)
+# Quirks of a server that does not repeat its first answer, as GCS does not after two minutes.
+FORGETFUL = {"idempotency_tokens": False, "repeated_parts_finish_status": 404}
 
 
 def use_parts_of(monkeypatch, size):

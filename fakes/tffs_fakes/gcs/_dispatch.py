@@ -58,6 +58,8 @@ _FEATURES = {
     **dict.fromkeys(("parts_start", "part", "parts_finish", "parts_abort"), "xml_multipart"),
 }
 _ANSWER_WITH_OBJECT = ("insert", "resumable_start", "resumable_chunk", "compose", "move", "patch")
+# The calls that an idempotency token covers.
+_REPLAYED = ("insert", "patch", "move", "delete")
 _HTML_TYPE = "text/html; charset=UTF-8"
 
 
@@ -143,11 +145,10 @@ def _handle_once(service: Service, request: Request) -> Reply:
         # A bad selection must be refused before anything changes.
         (object_view if record.kind in _ANSWER_WITH_OBJECT else parse_fields)(fields)
     token = quirks.idempotency_tokens and request.headers.get("x-goog-gcs-idempotency-token")
-    if not token or request.xml or record.method == "GET" or "upload_id" in request.query:
+    if not token or request.xml or record.kind not in _REPLAYED:
         return handler(service, request)
-    key = (token, record.method, request.target, record.name)
-    if key not in service.answers or service.older_than(
-        service.answers[key][0], quirks.idempotency_lifetime
+    if token not in service.answers or service.older_than(
+        service.answers[token][0], quirks.idempotency_lifetime
     ):
-        service.answers[key] = service.store.now(), handler(service, request)
-    return service.answers[key][1]
+        service.answers[token] = service.store.now(), handler(service, request)
+    return service.answers[token][1]

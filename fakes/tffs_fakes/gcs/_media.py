@@ -31,7 +31,7 @@ def read(service: Service, request: Request) -> Reply:
     _check_etag(request, headers["ETag"])
     inflate = _is_inflated(stored, request, quirks)
     span = None if inflate else _requested_span(stored, request, quirks)
-    if span is None or quirks.hash_on_ranges:
+    if span in (None, (0, stored.data.size)) or quirks.hash_on_ranges:
         headers["X-Goog-Hash"] = hash_header(stored.data, stored.md5())
     if span is None or quirks.last_modified_on_ranges or request.xml:
         headers["Last-Modified"] = _http_date(stored.updated // SECOND)
@@ -40,7 +40,7 @@ def read(service: Service, request: Request) -> Reply:
     if span is None:
         return Reply(200, headers, stored.data.pieces, media=True)
     start, stop = span
-    headers["Content-Range"] = f"bytes {start}-{stop - 1}/{stored.data.size}"
+    headers["Content-Range"] = f"bytes {start}-{max(0, stop - 1)}/{stored.data.size}"
     return Reply(206, headers, stored.data.slice(start, stop), media=True)
 
 
@@ -103,7 +103,7 @@ def _check_etag(request: Request, etag: str) -> None:
 def _is_inflated(stored: StoredObject, request: Request, quirks: Quirks) -> bool:
     if stored.attributes.get("contentEncoding") != "gzip" or request.record.method == "HEAD":
         return False
-    if quirks.always_inflate:
+    if quirks.always_inflate or stored.attributes.get("contentType") == "application/gzip":
         return True
     accepted = "gzip" in request.headers.get("accept-encoding", "")
     return not accepted and "no-transform" not in stored.attributes.get("cacheControl", "")
@@ -139,7 +139,9 @@ def _requested_span(
             status = quirks.long_suffix_status if size else quirks.empty_suffix_status
             if status == 200:
                 return None
-            start = size if status == 416 else 0
+            if status == 206:
+                return 0, size
+            start = size
     if start < size:
         return start, stop
     headers = version_headers(stored) if quirks.generation_on_416 else {}

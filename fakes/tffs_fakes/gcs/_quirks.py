@@ -7,26 +7,28 @@ from dataclasses import dataclass
 class Quirks:
     """How the fake answers where a real bucket could answer in more than one way.
 
-    A client should pass with every value. Durations are seconds on the server's clock.
+    Where a real bucket has been measured, its answer is the default. A client should pass with
+    every value. Durations are seconds on the server's clock.
     """
 
     # Reads.
     hash_on_ranges: bool = False
     last_modified_on_ranges: bool = False
-    stored_length_headers: bool = False
+    stored_length_headers: bool = True
     generation_on_416: bool = False
     content_range_on_416: bool = True
-    empty_suffix_status: int = 416  # or 200: `bytes=-n` of an empty object
+    empty_suffix_status: int = 206  # or 200, 416: `bytes=-n` of an empty object
     long_suffix_status: int = 206  # or 200, 416: `bytes=-n` of a shorter object
     always_inflate: bool = False
     stale_anonymous_reads: float = 0
     cache_ignores_query: bool = False
 
     # Repeated calls.
-    idempotency_tokens: bool = False
-    idempotency_lifetime: float | None = None
+    idempotency_tokens: bool = True
+    idempotency_lifetime: float | None = 120
     repeated_move_status: int = 404  # or 412
     repeated_compose_status: int = 412  # or 404
+    repeated_parts_finish_status: int = 200  # or 404
 
     # Uploads and other writes.
     resumable_precondition_at_start: bool = False

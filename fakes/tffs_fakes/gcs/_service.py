@@ -26,7 +26,7 @@ class Upload:
     started: int = field(repr=False)
     parts: dict[int, Data] = field(default_factory=dict, repr=False)
     size: int = 0
-    # Once a resumable upload has ended, every request to it gets this again.
+    # Once an upload has ended, every request to it gets this again.
     # It holds no data, which must be freed when the object is.
     outcome: Reply | GcsError | None = field(default=None, repr=False)
 
@@ -63,7 +63,7 @@ class Service:
         self.operations: dict[str, Operation] = {}
         self.running: list[Operation] = []
         self.rewrites: dict[str, Rewrite] = {}
-        self.answers: dict[tuple[str, ...], tuple[int, Reply]] = {}
+        self.answers: dict[str, tuple[int, Reply]] = {}
         self.edge_cache: dict[tuple[str, ...], tuple[int, StoredObject]] = {}
         self._last_writes: dict[tuple[str, str], int] = {}
 
@@ -123,7 +123,7 @@ class Service:
         for operation in self.running:
             folders = (operation.source, operation.destination or operation.source)
             if operation.bucket is bucket and name.startswith(folders):
-                raise GcsError(409, f"An operation on the folder of {name} is in progress.")
+                raise GcsError(429, f"An operation on the folder of {name} is in progress.")
 
     def count_write(self, bucket: Bucket, name: str) -> None:
         """The last check before a change, since it uses up the name's write for this second."""

@@ -77,7 +77,6 @@ def list_objects(service: Service, request: Request) -> Reply:
 def start_parts(service: Service, request: Request) -> Reply:
     bucket, name = service.bucket(request), request.record.name
     service.check_creatable(request, bucket, name)
-    _refuse_preconditions(request)
     upload_id = secrets.token_urlsafe(24)
     service.uploads[upload_id] = Upload(
         "parts", bucket.name, name, request, _attributes(request), service.store.now()
@@ -105,7 +104,10 @@ def put_part(service: Service, request: Request) -> Reply:
 
 def finish_parts(service: Service, request: Request) -> Reply:
     upload = _find(service, request)
-    _refuse_preconditions(request)
+    if isinstance(upload.outcome, Reply):
+        return upload.outcome
+    # GCS ignores preconditions here, and does not refuse them.
+    request.headers = {k: v for k, v in request.headers.items() if not k.startswith("x-goog-if-")}
     parts = _chosen_parts(upload, request)
     if any(part.size < _MIN_PART for part in parts[:-1]):
         message = "Every part but the last must be 5 MiB or more."
@@ -113,7 +115,6 @@ def finish_parts(service: Service, request: Request) -> Reply:
     data, bucket = Data.join(parts), service.bucket(request)
     check_hashes(data, request)
     stored = service.write(request, bucket, upload.name, data, upload.attributes, has_md5=False)
-    del service.uploads[request.query["uploadId"]]
     content = elements(
         Location=f"{service.store.base_url}/{bucket.name}/{quote(stored.name)}",
         Bucket=bucket.name,
@@ -121,7 +122,11 @@ def finish_parts(service: Service, request: Request) -> Reply:
         ETag=f'"{stored.etag}"',
     )
     headers = _written(stored) if service.quirks.object_headers_on_parts_finish else {}
-    return _reply("CompleteMultipartUploadResult", content, headers)
+    if "kmsKeyName" in stored.attributes:
+        headers.pop("X-Goog-Hash", None)
+    upload.outcome = _reply("CompleteMultipartUploadResult", content, headers)
+    upload.parts.clear()
+    return upload.outcome
 
 
 def abort_parts(service: Service, request: Request) -> Reply:
@@ -162,17 +167,18 @@ def _attributes(request: Request) -> Json:
     return attributes_from(resource)
 
 
-def _refuse_preconditions(request: Request) -> None:
-    if any(header.startswith("x-goog-if-") for header in request.headers):
-        message = "Multipart uploads do not support preconditions."
-        raise GcsError(400, message, xml_code="NotImplemented")
-
-
 def _find(service: Service, request: Request) -> Upload:
     bucket, name = service.bucket(request), request.record.name
     service.access.require(request, "objects.create", bucket, name)
     upload = service.uploads.get(request.query["uploadId"])
-    if upload is None or (upload.kind, upload.bucket, upload.name) != ("parts", bucket.name, name):
+    may_repeat = (
+        request.record.kind == "parts_finish" and service.quirks.repeated_parts_finish_status == 200
+    )
+    if (
+        upload is None
+        or (upload.kind, upload.bucket, upload.name) != ("parts", bucket.name, name)
+        or (upload.outcome is not None and not may_repeat)
+    ):
         raise GcsError(404, "The requested upload was not found.", xml_code="NoSuchUpload")
     return upload
 
