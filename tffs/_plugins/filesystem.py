@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import errno
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 
 from tffs._base import paths as _paths
@@ -14,8 +14,9 @@ from tffs._base.threads import parallel_map
 from tffs._ops import glob as _glob
 from tffs._ops import transfer as _transfer
 from tffs._ops import tree as _tree
+from tffs._plugins.finding import Finding
 from tffs._plugins.handles import FileStat, Reader, WriteMode, Writer, read_slice
-from tffs.errors import AlreadyExistsError, NotFoundError, OpError
+from tffs.errors import AlreadyExistsError, NotFoundError, OpError, UnimplementedError
 
 
 class FileSystem(ABC):
@@ -197,6 +198,10 @@ class FileSystem(ABC):
             OpError: the first failure, once all else is deleted.
         """
         _tree.delete_recursively(self, path)
+
+    def diagnose(self, path: str, report: Callable[[Finding], None]) -> None:
+        """For `tffs doctor`: try at `path` what the plugin relies on, and report each outcome."""
+        raise UnimplementedError(f"{path}; this filesystem has no checks; name a place in a bucket")
 
     def flush_caches(self) -> None:  # noqa: B027
         """Forget whatever is cached."""
