@@ -22,6 +22,18 @@ class FileStat(NamedTuple):
     details: Mapping[str, Any] | None = None
     """The store's own fields, which fsspec's `info` passes on."""
 
+    # Programs unpack this tuple, so further facts are properties that a subclass overrides.
+
+    @property
+    def crc32c(self) -> int | None:
+        """The CRC32C of the stored bytes, if the store has told it."""
+        return None
+
+    @property
+    def is_encoded(self) -> bool:
+        """Whether reading decodes the stored bytes, which `length` and `crc32c` describe."""
+        return False
+
 
 DIRECTORY = FileStat(0, 0, True)
 
