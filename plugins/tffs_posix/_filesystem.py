@@ -42,6 +42,9 @@ class PosixFileSystem(FileSystem):
                 raise InvalidArgumentError(f"{path!r}; {error.reason} in a file's name") from None
         return self.translate_name(path)
 
+    def local_name(self, path: str) -> str:
+        return self._name(path)
+
     def canonical(self, path: str) -> str:
         name = self._name(path)
         return name and os.path.realpath(name)

@@ -3,30 +3,18 @@
 from __future__ import annotations
 
 import errno
-from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, TypeVar
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from tffs._base.os_errors import errno_error
 from tffs._base.paths import as_directory, child_path
 from tffs._base.threads import parallel_map
+from tffs._ops.bulk import returning_errors as returning_errors
 from tffs._plugins.handles import FileStat
 from tffs.errors import InvalidArgumentError, NotFoundError, OpError
 
 if TYPE_CHECKING:
     from tffs._plugins.filesystem import FileSystem
-
-T = TypeVar("T")
-R = TypeVar("R")
-
-
-def returning_errors(function: Callable[[T], R]) -> Callable[[T], R | OpError]:
-    def call(item: T) -> R | OpError:
-        try:
-            return function(item)
-        except OpError as error:
-            return error
-
-    return call
 
 
 def means_absent(error: OpError) -> bool:

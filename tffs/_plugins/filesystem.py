@@ -6,17 +6,19 @@ import errno
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
+from typing import Any
 
 from tffs._base import paths as _paths
 from tffs._base.clock import Clock
 from tffs._base.os_errors import errno_error
-from tffs._base.threads import parallel_map
 from tffs._ops import glob as _glob
 from tffs._ops import transfer as _transfer
 from tffs._ops import tree as _tree
+from tffs._ops.bulk import map_outcomes
 from tffs._plugins.finding import Finding
 from tffs._plugins.handles import FileStat, Reader, WriteMode, Writer, read_slice
-from tffs.errors import AlreadyExistsError, NotFoundError, OpError, UnimplementedError
+from tffs._plugins.transfer import Transfer
+from tffs.errors import AbortedError, AlreadyExistsError, NotFoundError, OpError, UnimplementedError
 
 
 class FileSystem(ABC):
@@ -32,6 +34,12 @@ class FileSystem(ABC):
 
     implicit_directories = False
     """Whether directories are mere name prefixes, so that a file needs no parent made first."""
+
+    lists_directories_with_slash = False
+    """Whether `gfile.listdir` ends a directory's name with `/`, as TensorFlow does on GCS."""
+
+    fsspec_class: str | None = None
+    """The plugin's own fsspec class as "module:Class", if the general adapter will not do."""
 
     def __init__(self, *, clock: Clock | None = None) -> None:
         self.clock = clock or Clock()
@@ -105,6 +113,36 @@ class FileSystem(ABC):
         """A spelling of `path` that is equal for all paths that name the same place."""
         return _paths.clean("/" + _paths.split_scheme(path)[1])
 
+    def local_name(self, path: str) -> str | None:
+        """The operating system's name for `path`, or None if it is no local path."""
+        return None
+
+    def bucket_of(self, path: str) -> str | None:
+        """The path of the bucket that holds `path`: a top directory that tffs never makes."""
+        return None
+
+    def with_options(self, **options: Any) -> FileSystem:
+        """The same store, used in another way. The command passes these options.
+
+        `content_type`, `cache_control`, `metadata`: are set on what is written or copied.
+        `billing_project`: pays for the requests.
+        `decompress=False`: an encoded file is read as it is stored.
+        `version`: each path means that version of its file, to read, copy or delete.
+        `all_versions=True`: listings have every version of a file, as `name#version`.
+
+        Raises:
+            UnimplementedError: the store has no such option.
+        """
+        raise UnimplementedError(f"this filesystem has no option {', '.join(options)}")
+
+    def list_buckets(self) -> Iterable[tuple[str, FileStat]]:
+        """The name and stat of each bucket that the caller has."""
+        raise UnimplementedError("this filesystem has no buckets")
+
+    def sign_url(self, path: str, seconds: int, method: str = "GET") -> str:
+        """A URL with which anyone may use `method` on a file, for so long."""
+        raise UnimplementedError(f"{path}; this filesystem cannot sign URLs")
+
     def describe(self, path: str) -> FileStat:
         """Like `stat`, with `details` filled in even where that costs more."""
         return self.stat(path)
@@ -142,7 +180,7 @@ class FileSystem(ABC):
 
     def read_files(self, paths: Sequence[str]) -> list[bytes | OpError]:
         """The contents of each file, or its error."""
-        return parallel_map(_tree.returning_errors(self.read_file), paths, self.concurrency)
+        return map_outcomes(self.read_file, paths, self.concurrency)
 
     def map_file(self, path: str) -> memoryview:
         """A read-only view of a whole file."""
@@ -153,6 +191,11 @@ class FileSystem(ABC):
     ) -> None:
         """Write a file that appears whole or not at all. `size` is the expected length."""
         _transfer.pour(chunks, self.open_write(path, "overwrite" if overwrite else "create"))
+
+    def write_transfer(self, path: str, transfer: Transfer, *, overwrite: bool = True) -> None:
+        """Like `write_whole`, for a store that can tell its progress, or resume a killed copy."""
+        chunks = transfer.counted(transfer.chunks())
+        self.write_whole(path, chunks, size=transfer.size, overwrite=overwrite)
 
     def copy_file(self, src: str, dst: str, *, overwrite: bool = True) -> None:
         """Copy one file. A failure changes neither path, nor does copying onto itself."""
@@ -188,7 +231,23 @@ class FileSystem(ABC):
 
     def delete_files(self, paths: Sequence[str]) -> list[OpError | None]:
         """Delete each file, and give its error or None."""
-        return parallel_map(_tree.returning_errors(self.delete_file), paths, self.concurrency)
+        return map_outcomes(self.delete_file, paths, self.concurrency)
+
+    def delete_versions(self, files: Sequence[tuple[str, str]]) -> list[OpError | None]:
+        """Delete each `(path, version)`, and give its error or None.
+
+        A file that is at another version stays, and gives `AbortedError`. This default looks
+        and then deletes; a store that can do both in one step should.
+        """
+
+        def delete(file: tuple[str, str]) -> None:
+            path, version = file
+            if self.stat(path).version != version:
+                raise AbortedError(f"{path}; it has changed, so it was not deleted")
+            self.delete_file(path)
+
+        self.flush_caches()  # No delete may decide from a remembered stat.
+        return map_outcomes(delete, files, self.concurrency)
 
     def delete_recursively(self, path: str) -> None:
         """Delete a file, or as much of a tree as can be. Links are removed, never followed.
