@@ -36,6 +36,7 @@ class GcsFileSystem(FileSystem):
 
     concurrency = _settings.CONCURRENCY
     implicit_directories = True
+    lists_directories_with_slash = True
 
     def __init__(
         self,
@@ -98,6 +99,16 @@ class GcsFileSystem(FileSystem):
 
     def canonical(self, path: str) -> str:
         return split_scheme(path)[1]
+
+    def bucket_of(self, path: str) -> str:
+        scheme, rest = split_scheme(path)
+        return f"{scheme}://{rest.partition('/')[0]}"
+
+    def list_buckets(self) -> list[tuple[str, FileStat]]:
+        return self._native.list_buckets()
+
+    def sign_url(self, path: str, seconds: int, method: str = "GET") -> str:
+        return self._native.signed_url(path, seconds, method=method)
 
     def _stat(self, path: str, *, time: bool = False, details: bool = False) -> FileStat:
         name = parse(path)
@@ -190,6 +201,9 @@ class GcsFileSystem(FileSystem):
 
     def delete_files(self, paths: Sequence[str]) -> list[OpError | None]:
         return _delete.delete_files(self._client, paths)
+
+    def delete_versions(self, files: Sequence[tuple[str, str]]) -> list[OpError | None]:
+        return _delete.delete_versions(self._client, files)
 
     def delete_dir(self, path: str) -> None:
         _delete.delete_dir(self._client, parse(path))

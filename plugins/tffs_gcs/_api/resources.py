@@ -61,8 +61,22 @@ def nanos_of(timestamp: str | None) -> int:
     return (moment - _EPOCH) // _MICROSECOND * 1000
 
 
+class ObjectStat(FileStat):
+    """A `FileStat` whose `details`, if it has them, are an object's resource."""
+
+    __slots__ = ()
+
+    @property
+    def crc32c(self) -> int | None:
+        return decode_crc((self.details or {}).get("crc32c"))
+
+    @property
+    def is_encoded(self) -> bool:
+        return is_gzip((self.details or {}).get("contentEncoding"))
+
+
 def file_stat(resource: Resource, with_details: bool = True) -> FileStat:
-    return FileStat(
+    return ObjectStat(
         int(resource["size"]),
         nanos_of(resource.get("updated")),
         False,

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby
 
-from tffs.errors import CancelledError, FailedPreconditionError, OpError
+from tffs.errors import AbortedError, CancelledError, FailedPreconditionError, OpError
 from tffs.plugin import errno_error, parallel_map, raise_undeleted, returning_errors
 from tffs_gcs._api.batch import MAX_CALLS, Batch
 from tffs_gcs._api.client import Client
@@ -109,6 +109,34 @@ def delete_files(client: Client, paths: Sequence[str]) -> list[OpError | None]:
     )
     results.update(zip((name.path for name in rest), outcomes, strict=True))
     return [results[path] for path in paths]
+
+
+def delete_versions(client: Client, files: Sequence[tuple[str, str]]) -> list[OpError | None]:
+    """Delete each object if it is at the generation given with its path."""
+    parsed = [returning_errors(parse_file)(path) for path, _ in files]
+    results = [name if isinstance(name, OpError) else None for name in parsed]
+    names = {index: name for index, name in enumerate(parsed) if isinstance(name, Name)}
+    # GCS would refuse a version that is no number, and take none for "whatever is there".
+    calls = [
+        _delete_call(name, version if str(version := files[index][1]).isdecimal() else "0")
+        for index, name in names.items()
+    ]
+    with changing(client, *names.values()):
+        for index, outcome in zip(names, _in_batches(client, [calls]), strict=True):
+            results[index] = outcome if isinstance(outcome, OpError) else _refusal(outcome)
+    return results
+
+
+def _refusal(reply: Reply) -> OpError | None:
+    """Why a delete of one generation did nothing."""
+    removed = returning_errors(_removed)(reply)
+    if isinstance(removed, OpError):
+        return removed
+    if removed:
+        return None
+    if reply.status == 412:
+        return AbortedError(f"{reply.call.path}; it has changed, so it was not deleted")
+    return errno_error(errno.ENOENT, reply.call.path)
 
 
 def delete_dir(client: Client, directory: Name) -> None:
