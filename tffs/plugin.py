@@ -20,6 +20,7 @@ from tffs._base.threads import (
     parallel_map,
     raise_if_cancelled,
     this_thread,
+    together,
 )
 from tffs._files.input import InputFile
 from tffs._ops.glob import Pattern, Segment, glob_by_level
@@ -79,5 +80,6 @@ __all__ = [
     "stream_file",
     "temporary_name",
     "this_thread",
+    "together",
     "translated",
 ]

@@ -7,9 +7,9 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
-from contextlib import suppress
-from typing import Generic, TypeVar
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, Generic, TypeVar
 
 from tffs.errors import CancelledError
 
@@ -77,9 +77,27 @@ class _ThreadState(threading.local):
     cancel: Latch | None = None
     # True while I/O waits for this thread, so that a finalizer here must do its own.
     serves_io = False
+    # Where plugins keep what the calls of one bulk call share. None outside of one.
+    bulk: dict[object, Any] | None = None
 
 
 this_thread = _ThreadState()
+
+
+@contextmanager
+def together(bulk: dict[object, Any] | None = None) -> Iterator[dict[object, Any]]:
+    """Make the calls within one bulk call, which backs off and gives up as a whole.
+
+    It yields what another thread passes as `bulk` to take part. `parallel_map` does both.
+    """
+    outer = this_thread.bulk
+    if bulk is None:
+        bulk = {} if outer is None else outer
+    this_thread.bulk = bulk
+    try:
+        yield bulk
+    finally:
+        this_thread.bulk = outer
 
 
 def run_cancellable(cancel: Latch, action: Callable[[], R]) -> R:
@@ -117,14 +135,16 @@ def parallel_map(function: Callable[[T], R], items: Iterable[T], workers: int) -
     Unlike `ThreadPoolExecutor`, this works at exit and never delays it.
     """
     todo = list(items)
-    if workers <= 1 or len(todo) <= 1:
-        return [function(item) for item in todo]
-    return _Job(function, todo).run(min(workers, len(todo)))
+    with together() as bulk:
+        if workers <= 1 or len(todo) <= 1:
+            return [function(item) for item in todo]
+        return _Job(function, todo, bulk).run(min(workers, len(todo)))
 
 
 class _Job(Generic[T, R]):
-    def __init__(self, function: Callable[[T], R], items: list[T]) -> None:
+    def __init__(self, function: Callable[[T], R], items: list[T], bulk: dict[object, Any]) -> None:
         self._function = function
+        self._bulk = bulk
         self._todo = deque(enumerate(items))
         self._results: dict[int, R] = {}
         self._failures: list[BaseException] = []
@@ -153,6 +173,7 @@ class _Job(Generic[T, R]):
         return [self._results[index] for index in range(len(self._results))]
 
     def _work_until(self, exited: Latch) -> None:
+        this_thread.bulk = self._bulk
         try:
             run_cancellable(self._cancel, self._work)
         finally:
