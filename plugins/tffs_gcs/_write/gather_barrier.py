@@ -1,0 +1,101 @@
+"""Publishes gathered appends before any call of this process that could see them."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
+
+from tffs.plugin import split_scheme
+from tffs_gcs._api.client import Client
+from tffs_gcs._write import gather, gather_exit
+
+_Class = TypeVar("_Class", bound=type)
+
+# Methods by what they can see. Any other may see or change everything at and below its paths.
+# Writers take their turn by themselves, in `open_writer`.
+_SEE_NOTHING = {
+    "bucket_of",
+    "canonical",
+    "invalidate",
+    "open_write",
+    "translate_name",
+    "url",
+    "with_settings",
+    "write_whole",
+}
+# Loggers call these around each append. They need an object to exist, but not its last bytes.
+_SEE_NAMES = {"create_dir", "is_directory", "make_dirs"}
+_SEE_ONE_FILE = {"describe", "file_size", "stat"}
+
+
+def sees_gathered_appends(cls: _Class) -> _Class:
+    """Puts the barrier before each public method of a class that has a `_client`."""
+    for name, method in list(vars(cls).items()):
+        if inspect.isfunction(method) and not name.startswith("_") and name not in _SEE_NOTHING:
+            setattr(cls, name, _behind_barrier(name, method))
+    return cls
+
+
+def _behind_barrier(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(method)
+    def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        client = self._client
+        if name == "make_dirs" and client.settings.gather_appends:
+            # TensorBoard appends from a thread, where no signal handler can be set. This call
+            # is the one that it makes from the program's own thread.
+            gather_exit.prepare()
+        if backlogs := gather.backlogs():
+            if name == "close":
+                gather.publish([b for b in backlogs if b.client.session is client.session])
+            elif gather.can_wait():
+                _publish_visible(client, backlogs, name, set(_places([*args, *kwargs.values()])))
+        return method(self, *args, **kwargs)
+
+    return call
+
+
+def _places(arguments: Iterable[object]) -> Iterator[str]:
+    """Each path among the arguments, as "bucket/key"."""
+    for argument in arguments:
+        if isinstance(argument, str):
+            yield split_scheme(argument)[1]
+        elif isinstance(argument, list | tuple):
+            yield from _places(argument)
+
+
+def _publish_visible(
+    client: Client, backlogs: list[gather.Backlog], method: str, places: set[str]
+) -> None:
+    if method == "glob":
+        prefixes = tuple(re.split(r"[*?\[\\]", place, maxsplit=1)[0] for place in places)
+    else:
+        prefixes = tuple(place.removesuffix("/") + "/" for place in places)
+    named, seen = [], []
+    for backlog in backlogs:
+        endpoint, place = backlog.key
+        if endpoint != client.settings.endpoint:
+            continue
+        is_below = place.startswith(prefixes)
+        if place in places:
+            named.append(backlog)
+            is_seen = method not in _SEE_NAMES
+        else:
+            is_seen = is_below and method not in _SEE_NAMES and method not in _SEE_ONE_FILE
+        if not backlog.start:  # The object may be new, and a file above a path is in its way.
+            is_seen |= is_below or any(prefix.startswith(f"{place}/") for prefix in prefixes)
+        if is_seen:
+            seen.append(backlog)
+    earlier = [backlog.failure for backlog in seen]
+    gather.publish(seen)
+    if method not in _SEE_NAMES and method not in _SEE_ONE_FILE:
+        for backlog in seen:
+            backlog.start = None  # The call may replace or remove the object.
+    for backlog in named:
+        backlog.raise_failure()
+    # A call on a directory fails too, but leaves the failure for the next call on the name.
+    for backlog, failure in zip(seen, earlier, strict=True):
+        if (new := backlog.failure) is not None and new is not failure:
+            raise type(new)(str(new))
