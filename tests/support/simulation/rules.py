@@ -1,5 +1,7 @@
 """The simulation's model: which changes and which answers each operation may give."""
 
+from support.simulation.world import is_local
+
 from tffs import Code
 from tffs.errors import OpError
 
@@ -17,7 +19,7 @@ def check_code(trace, outcome, explained=()):
         Code.UNKNOWN: trace.in_doubt and (trace.outage or trace.contested),
         Code.DATA_LOSS: trace.met("flip_request_bit", "flip_reply_bit"),
     }
-    assert causes.get(code) or code in explained, f"nothing explains {outcome!r}"
+    assert causes.get(code) or code in explained, f"nothing explains {code.name}: {outcome}"
     return code
 
 
@@ -49,7 +51,8 @@ def check_once(trace, code, changes, may_repeat=False):
 def check_write(trace, name, data, exclusive=False):
     code = check_code(trace, trace.outcome, presence(trace, name) if exclusive else [])
     for change in trace.changes:
-        assert (change.name, change.new) == (name, data), "it wrote something else"
+        assert change.name == name, "it wrote what was not asked for"
+        assert change.new == data, "it wrote something else"
         assert change.old is None or not exclusive, "an exclusive create replaced an object"
     check_once(trace, code, trace.changes, may_repeat=not exclusive)
     if code == Code.OK:
@@ -67,7 +70,8 @@ def check_append(trace, name, data, own=None, was_contested=False):
     code = check_code(trace, trace.outcome, explained)
     for change in trace.changes:
         old = change.old or b""
-        assert (change.name, change.new) == (name, old + data), "an append lost or added bytes"
+        assert change.name == name, "it wrote what was not asked for"
+        assert change.new == old + data, "an append lost or added bytes"
         assert old.startswith(own or b""), "a writer added to another's object"
     check_once(trace, code, trace.changes)
     assert code != Code.OK or trace.changes, "an append was lost"
@@ -142,8 +146,73 @@ def check_directory_rename(trace, src, dst):
 
 def check_listing(trace, wanted):
     """`wanted` says which names belong in it. Those that stayed in place all come once."""
-    ever = {name for state in trace.states for name in state if wanted(name)}
+    ever = set(filter(wanted, trace.names()))
     always = {name for name in ever if None not in trace.values(name)}
     if check_code(trace, trace.outcome, [] if always else [Code.NOT_FOUND]) == Code.OK:
         assert len(set(trace.outcome)) == len(trace.outcome), "a name came twice"
         assert always <= set(trace.outcome) <= ever, "a listing lacks a name, or made one up"
+
+
+def check_records(trace, name, records):
+    """Threads shared one file, and each wrote a record. A flush shows those written until then."""
+    has_failed = code_of(trace.outcome) != Code.OK
+    has_cause = trace.outage or trace.met("flip_request_bit")
+    for change in trace.changes:
+        found = sorted((change.new.find(r), r) for r in records if r in change.new)
+        assert change.name == name, "it wrote what was not asked for"
+        assert change.new == b"".join(r for _, r in found), "a shared file was published damaged"
+    # Once one thread has failed, the others find the file closed, so any code may come first.
+    assert has_cause or not has_failed, f"nothing explains a shared file's error: {trace.outcome}"
+    stored = trace.states[-1].get(name, b"")
+    assert has_failed or all(r in stored for r in records), "a shared file lost a record"
+
+
+def check_transfer(trace, job, stale):
+    """A copy, move or sync of a file or a tree. `stale` has the old values that a read may give."""
+    names = trace.names() | set(stale)
+    pairs = {name: job.target_of(name) for name in names if job.target_of(name)}
+    sources = {dst: src for src, dst in pairs.items()}
+
+    def versions(src):
+        return [v for v in trace.values(src) + stale.get(src, []) if v is not None]
+
+    for name, old, new in trace.changes:
+        if _is_directory(job, name, new) and _is_directory(job, name, old):
+            was_asked = name in sources or trace.contested or job.is_odd
+            assert new is None or is_local(name) or was_asked, "it wrote what was not asked for"
+            assert not any(trace.values(sources.get(name))), "an object was copied as an empty one"
+        elif new is not None:
+            assert name in sources, f"it wrote what was not asked for: {name}"
+            assert new in versions(sources[name]), f"a copy is not of one version: {name}"
+            assert old is None or job.overwrites, f"it replaced a file: {name}"
+        elif name in pairs:
+            assert job.moves, f"a copy deleted its source: {name}"
+            assert old in trace.values(pairs[name]), f"it deleted what it had not copied: {name}"
+        else:
+            is_extra = None in trace.values(sources.get(name)) and name.startswith(job.dst)
+            assert job.deletes and is_extra, f"it deleted a bystander: {name}"
+
+    if code_of(trace.outcome) != Code.OK:
+        has_flip = trace.met("flip_request_bit", "flip_reply_bit")
+        has_cause = trace.outage or trace.contested or has_flip or job.may_fail
+        assert has_cause, f"nothing explains a failed transfer: {trace.outcome}"
+        return
+    after = trace.states[-1]
+    for src, dst in pairs.items():
+        value = trace.states[0].get(src)
+        if not value or (src in trace.contested and None in trace.values(src)):
+            continue
+        if not job.overwrites and any(v is not None for v in trace.values(dst)):
+            continue
+        arrivals = trace.values(dst) if dst in trace.contested else [after.get(dst)]
+        assert any(v in versions(src) for v in arrivals), f"a file was skipped in silence: {src}"
+        has_left = src not in after or src in trace.contested
+        assert has_left or not job.moves, f"a move left its source in silence: {src}"
+    for name in after if job.deletes and not trace.contested else ():
+        if after[name] and name.startswith(job.dst):
+            assert sources.get(name) in after, f"sync left an extra file: {name}"
+
+
+def _is_directory(job, name, value):
+    """Some tools mark a directory by an empty object of its bare name."""
+    return not value and (name.endswith("/") or (job.is_tree and name in (job.src, job.dst)))

@@ -1,0 +1,86 @@
+"""One seeded random program."""
+
+from typing import NamedTuple
+
+from support.simulation import copying, names, reading, writing
+from support.simulation.stage import Stage
+
+_STEPS = 50
+_NAMES = ["d/a", "b", "a", "d/b", "d/e/a", "n/a"]
+_RIVALRIES = ["put", "delete", "replace", "append"]
+
+
+class Theme(NamedTuple):
+    """A program that keeps to a few kinds of step reaches their rare cases sooner."""
+
+    steps: str
+    names: list = _NAMES
+    rivalries: list = _RIVALRIES
+
+
+def _on_trees(steps):
+    return Theme(steps, copying.NAMES, _RIVALRIES[:3])  # Nobody can append to a gzip object.
+
+
+THEMES = {
+    "everything": Theme(
+        "read read_handle read_handle stat list_names wait open_reader write create append append "
+        "open_writer use_writer use_writer delete copy move delete_many delete_tree rename_tree"
+    ),
+    "freshness": Theme("read read read read stat stat stat stat wait write move"),
+    "readers": Theme(
+        "open_reader read_handle read_handle read_handle share_reader read write wait"
+    ),
+    "writers": Theme("open_writer use_writer use_writer use_writer use_writer append create"),
+    "names": Theme(
+        "move move move move copy delete delete delete_many delete_tree rename_tree list_names "
+        "write create stat"
+    ),
+    "versions": Theme("open_reader read_pickled read_pickled read_handle ukey ukey write wait"),
+    "blocks": Theme("write_block fail_block fail_block open_writer sync_in_except read"),
+    "threads": Theme("transaction beside_transaction share_writer read read"),
+    "transfers": _on_trees(
+        "transfer_file transfer_file transfer_tree upload_changing read read wait"
+    ),
+    "odd": _on_trees(
+        "transfer_odd transfer_file transfer_tree put_gzip put_gzip read read_in_blocks stat"
+    ),
+}
+_STEP_OF = {**vars(reading), **vars(writing), **vars(names), **vars(copying)}
+
+
+class Failure(AssertionError):
+    """A step broke a rule, or raised what is no file error. The message has all the steps."""
+
+    def __init__(self, seed, stage, error):
+        reason = str(error) if isinstance(error, AssertionError) and error.args else repr(error)
+        super().__init__(f"seed {seed}: {reason}\n{stage.story()}")
+        self.summary = f"{stage.kind}: {reason.splitlines()[0].partition(':')[0]}"
+        self.operations = stage.operations
+
+
+def theme_of(seed):
+    return list(THEMES)[seed % len(THEMES)]
+
+
+def simulate(seed):
+    """Run a program, and count its operations by kind."""
+    theme = THEMES[theme_of(seed)]
+    with Stage(seed, theme.names, theme.rivalries) as stage:
+        try:
+            _run(stage, theme.steps.split())
+        except Exception as error:
+            raise Failure(seed, stage, error) from error
+    return stage.operations
+
+
+def _run(stage, kinds):
+    chance = stage.random
+    for name in stage.names[:3]:
+        stage.world.put(name, stage.data())
+    while stage.world.step < _STEPS:
+        # Most steps go to a few names, so that they meet.
+        name = chance.choice(stage.names[: chance.choice([None, 2, 1])])
+        stage.kind = chance.choice(kinds)
+        stage.world.observe_bucket()
+        _STEP_OF[stage.kind](stage, chance.choice(stage.clients), name)
