@@ -1,4 +1,4 @@
-"""Saved results as an SVG: one small panel of bars for each of the ten workloads."""
+"""Saved results as an SVG: one small panel of bars for each main or busy workload."""
 
 import math
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Any
 from .clients import PEERS, TUNED
 from .report import number
 from .targets import Json, median
-from .workloads import MAIN
+from .workloads import BUSY, MAIN
 
 _CLIENTS = ("tffs", *PEERS)
 _OURS, _DEFAULT, _TUNED = "#1a66d2", "#b4b9c0", "#50565e"
@@ -19,7 +19,7 @@ def draw(results: Json, path: Path) -> None:
     from matplotlib.figure import Figure
     from matplotlib.patches import Patch
 
-    races = {name: race for name, race in results["workloads"].items() if name in MAIN}
+    races = {name: race for name, race in results["workloads"].items() if name in MAIN | BUSY}
     rows = max(1, math.ceil(len(races) / _COLUMNS))
     # Text stays text, and the same results give the same file.
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 9}):

@@ -1,5 +1,8 @@
 """How long a run will take. These rough figures serve nothing else."""
 
+import itertools
+
+from .clients import CHECKOUT
 from .runner import close_contenders
 from .workloads import WORKLOADS
 
@@ -28,6 +31,13 @@ _TYPICAL = {
     "tls": (2, 6),
     "stragglers": (1,),
     "parquet": (1, 1.5),
+    "glob-deep": (0.2,),
+    "skipping": (2, 4),
+    "slow-link": (4.5, 4.5),
+    "busy-stream": (0.5, 22, 2.6, 22, 0.8),
+    "busy-write": (0.5, 2, 0.5, 20, 2.5),
+    "busy-small": (1.2, 2, 1, 3, 1.7),
+    "parse": (3, 12, 4, 12, 3),
 }
 
 
@@ -37,11 +47,13 @@ def minutes(
     total = 0.0
     for name, contenders in plan.items():
         workload = WORKLOADS[name]
-        typical = zip(workload.contenders, _TYPICAL[name], strict=False)
+        typical = zip(workload.contenders, _TYPICAL.get(name, itertools.repeat(2)), strict=False)
         times = {each: time * scale for each, time in typical if time and each in contenders}
+        if CHECKOUT in contenders:
+            times[CHECKOUT] = times.get("tffs", scale)
         repeated = list(times)
-        if once_if_slower and workload.target:
-            repeated = close_contenders(times, once_if_slower)
+        if once_if_slower:
+            repeated = close_contenders(times, once_if_slower, workload.limits)
         for each, time in times.items():
             total += (_START + time) * (repeats if each in repeated else 1)
             total += _START + _WARM_UP * time if workload.job.lists else 0

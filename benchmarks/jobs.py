@@ -1,12 +1,16 @@
 """What is stored, what is timed and what counts as a right result, for each kind of job.
 
 The runner and the client's process each build the same job from its arguments. The runner calls
-`seed`, `reset` and `is_right`; the client's process calls `prepare`, `run` (the only timed part)
-and `answer`.
+`seed`, `reset` and `is_right`; the client's process calls `prepare`, `lead_in`, `run` (the only
+timed part) and `answer`.
 """
 
 import base64
+import itertools
+import json
 import random
+import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -46,6 +50,14 @@ def chunks_of(file: Any, size: int) -> Iterator[Any]:
         yield chunk
 
 
+def lines_of(file: Any) -> Iterator[bytes]:
+    """The same code for every client, as some have a slow `readline` and some have none."""
+    rest = b""
+    for chunk in chunks_of(file, MIB):
+        *lines, rest = (rest + bytes(chunk)).split(b"\n")
+        yield from lines
+
+
 @dataclass
 class Job:
     size: int  # In the job's own unit. This is what --scale multiplies.
@@ -61,6 +73,9 @@ class Job:
 
     def prepare(self, client: Any) -> None:
         """Do the client's untimed work."""
+
+    def lead_in(self, client: Any) -> None:
+        """Do untimed work on the modelled network."""
 
     def run(self, client: Any) -> Any:
         raise NotImplementedError
@@ -165,6 +180,67 @@ class Scatter(Job):
         return digest(result)
 
 
+class Skipping(Job):
+    """A transformer of `size` layers, read as `torch.distributed.checkpoint` reads its file.
+
+    Each tensor is a small zip archive, which is read at its start, its index and then its data.
+    The tensors are stored by size, and loaded by name.
+    """
+
+    kind = "skipping"
+    layer_kib = (3072, 6, 1024, 2, 4096, 8, 4096, 2, 2, 2, 2, 2)
+    head, index = 704, 873
+
+    @cached_property
+    def spans(self) -> list[tuple[int, int]]:
+        lengths = [self.head + kib * KIB + self.index for kib in self.layer_kib * self.size]
+        stored = sorted(range(len(lengths)), key=lengths.__getitem__)
+        ends = dict(
+            zip(stored, itertools.accumulate(lengths[each] for each in stored), strict=True)
+        )
+        spans = []
+        for tensor, length in enumerate(lengths):
+            start, end = ends[tensor] - length, ends[tensor]
+            tail, data = min(length, 4 * KIB), length - self.head - self.index
+            spans += [(start, 4), (end - tail, tail), (start, self.head), (start + self.head, data)]
+        return spans
+
+    def seed(self, server: "Server") -> None:
+        size = max(start + length for start, length in self.spans)
+        data = b"".join(pieces(size // MIB + 1))[:size]
+        server.put(BUCKET, "checkpoint", data)
+        self.expected = digest(data[start : start + length] for start, length in self.spans)
+
+    def run(self, client: Any) -> Any:
+        with client.open_seekable("checkpoint") as file:
+            return digest((file.seek(start), file.read(length))[1] for start, length in self.spans)
+
+
+class Parse(Job):
+    """Eight threads, each with a file of `size` MiB of JSON lines."""
+
+    kind = "parse"
+    names = tuple(f"lines-{number}.jsonl" for number in range(8))
+
+    def seed(self, server: "Server") -> None:
+        self.expected = []
+        for name in self.names:
+            rng, records = random.Random(name), []
+            for _ in range(MIB // KIB):
+                tokens = rng.choices(range(50_000), k=50)
+                records.append({"id": rng.getrandbits(32), "tokens": tokens, "text": name * 40})
+            piece = "".join(f"{json.dumps(record):{KIB - 1}}\n" for record in records).encode()
+            server.put(BUCKET, name, [piece] * self.size)
+            self.expected.append(self.size * sum(record["id"] for record in records))
+
+    def run(self, client: Any) -> Any:
+        def total(name: str) -> int:
+            with client.open(name) as file:
+                return sum(json.loads(line)["id"] for line in lines_of(file))
+
+        return client.on_threads(total, self.names)
+
+
 class CachedRandom(Scatter):
     """`size` reads of a file that this handle has read before.
 
@@ -233,6 +309,23 @@ class SmallBulk(SmallLoop):
 
     def run(self, client: Any) -> Any:
         return client.read_many(self.names)
+
+
+class SmallBesideBulk(SmallLoop):
+    """The small reads begin when another thread has been streaming for three seconds."""
+
+    def seed(self, server: "Server") -> None:
+        super().seed(server)
+        server.put(BUCKET, "big", pieces(512))
+
+    def lead_in(self, client: Any) -> None:
+        self.bulk = threading.Thread(target=Stream(512).run, args=(client,), daemon=True)
+        self.bulk.start()
+        time.sleep(3)
+
+    def answer(self, result: Any) -> Any:
+        has_ended = hasattr(self, "bulk") and not self.bulk.is_alive()
+        return "the stream ended early" if has_ended else super().answer(result)
 
 
 class Write(Job):
@@ -304,14 +397,16 @@ class Find(Job):
         return digest(f"{name}\n".encode() for name in names)
 
 
+@dataclass
 class Glob(Find):
+    pattern: str = "tree/*/part-007.rec"
     kind = "glob"
 
     def is_wanted(self, name: str) -> bool:
         return name.endswith("/part-007.rec")
 
     def run(self, client: Any) -> Any:
-        return client.glob("tree/*/part-007.rec")
+        return client.glob(self.pattern)
 
 
 class Rmtree(Job):

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from .clients import CLIENTS, PEERS, TUNED, TUNED_PEERS
+from .clients import CHECKOUT, CLIENTS, PEERS, TUNED, TUNED_PEERS
 from .clients.base import KIB, MIB
-from .targets import Json, best_peer, further_checks, median, ratio, verdict
-from .workloads import MAIN, WORKLOADS
+from .targets import NO_SLOWER, Json, best_peer, further_checks, median, ratio, verdict
+from .workloads import BUSY, MAIN, WITH_FILES, WORKLOADS
 
 _SINGLE = "†"
 
@@ -28,6 +28,8 @@ def markdown(results: Json) -> str:
     sections = {
         "Seconds, with every client at its defaults": main and _defaults(main),
         "Seconds, with the peers tuned": main and _tuned(main),
+        "Seconds, while Python is busy": _busy(races),
+        "Against the other checkout": _checkout(races),
         "Further targets": _further(races),
         "Tuned settings": "\n".join(_settings(races)),
         "Notes": "\n".join(_notes(races)),
@@ -79,6 +81,29 @@ def _tuned(races: Json) -> str:
         rows.append([name, *cells, number(value)])
     header = ["Workload", "tffs, at its defaults", *PEERS, "tffs / best peer, tuned or not"]
     return table(header, rows) + "\n\nAn empty cell: no setting is known to help."
+
+
+def _busy(races: Json) -> str:
+    rows = [
+        [f"{name}: {BUSY[name].title}", *_row(race, WITH_FILES, tuned=False)[0]]
+        for name, race in races.items()
+        if name in BUSY
+    ]
+    return table(["Workload", *WITH_FILES], rows) if rows else ""
+
+
+def _checkout(races: Json) -> str:
+    rows = []
+    for name, race in races.items():
+        if CHECKOUT in race["contenders"]:
+            value, cpu = (
+                ratio(median(race, "tffs", figure), median(race, CHECKOUT, figure))
+                for figure in ("seconds", "cpu")
+            )
+            times = [_seconds(race, "tffs"), _seconds(race, CHECKOUT)]
+            rows.append([name, *times, number(value), verdict(value, NO_SLOWER), number(cpu)])
+    header = ["Workload", "tffs", CHECKOUT, "Time ratio", f"At most {NO_SLOWER}", "CPU ratio"]
+    return table(header, rows) if rows else ""
 
 
 def _further(races: Json) -> str:

@@ -1,6 +1,7 @@
 """Races the contenders on one workload."""
 
 import json
+import math
 import sys
 import tempfile
 import threading
@@ -12,12 +13,12 @@ from typing import Any
 
 from tffs_fakes import NetworkModel
 
-from .clients import TUNED, client_class, settings_for
+from .clients import CHECKOUT, TUNED, client_class, settings_for
 from .clients.base import BUCKET, MIB
 from .jobs import Job
 from .stage import Stage, open_stage
 from .worker import PING_OBJECT
-from .workloads import WORKLOADS
+from .workloads import WORKLOADS, Limit
 
 Json = dict[str, Any]
 _TIMEOUT = 300
@@ -91,9 +92,7 @@ def race(
     name: str, contenders: Sequence[str], scale: float, repeats: int, once_if_slower: float | None
 ) -> Json:
     """Return the job's size and, by contender, its settings and runs or why it has none."""
-    network = NetworkModel.in_region()
-    if WORKLOADS[name].stragglers:
-        network = replace(network, stall_every=50, stall_seconds=2)
+    network = replace(NetworkModel.in_region(), **WORKLOADS[name].network)
     with open_track(name, scale) as track:
         entries = {each: entry for each in contenders if (entry := _entry(each, track.job.kind))}
         racing = [each for each, entry in entries.items() if "runs" in entry]
@@ -113,9 +112,9 @@ def race(
                 else:
                     entries[contender]["runs"].append(run)
                     print(f"{name}: {contender} {run['seconds']:.3f} s", file=sys.stderr)
-            if turn == 0 and once_if_slower and WORKLOADS[name].target:
+            if turn == 0 and once_if_slower:
                 first = {each: entries[each]["runs"][0]["seconds"] for each in racing}
-                racing = close_contenders(first, once_if_slower)
+                racing = close_contenders(first, once_if_slower, WORKLOADS[name].limits)
         return {"size": track.job.size, "contenders": entries}
 
 
@@ -135,15 +134,25 @@ def _entry(contender: str, kind: str) -> Json | None:
     return {"settings": settings, "runs": []}
 
 
-def close_contenders(seconds: dict[str, float], factor: float) -> list[str]:
-    """tffs, and those within `factor` of the best peer: for a default, the best default peer."""
+def close_contenders(
+    seconds: dict[str, float], factor: float, limits: Sequence[Limit] = ()
+) -> list[str]:
+    """tffs, those that a limit names, and those within `factor` of their best rival.
+
+    A default's rivals are the default peers, and another checkout's is tffs.
+    """
 
     def is_close(name: str) -> bool:
+        if name == CHECKOUT:
+            # Twice the margin, since a slow first run must not hide that tffs lost ground.
+            return seconds[name] <= 2 * factor * seconds.get("tffs", math.inf)
         rivals = [
             time
             for other, time in seconds.items()
-            if other != "tffs" and (name.endswith(TUNED) or not other.endswith(TUNED))
+            if other not in ("tffs", CHECKOUT)
+            and (name.endswith(TUNED) or not other.endswith(TUNED))
         ]
         return seconds[name] <= factor * min(rivals)
 
-    return [name for name in seconds if name == "tffs" or is_close(name)]
+    named = {"tffs", *(limit.over for limit in limits)}
+    return [name for name in seconds if name in named or is_close(name)]

@@ -5,15 +5,16 @@ import statistics
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from .clients import TUNED
+from .clients import CHECKOUT, TUNED
 from .clients.base import MIB
-from .jobs import Scatter
-from .workloads import FURTHER, WORKLOADS
+from .jobs import Scatter, Skipping
+from .workloads import MAIN, WORKLOADS
 
 Json = dict[str, Any]
 _PAGE = 1000
-# "No more memory": the peaks of two like runs differ by a few per cent.
-_SAME_MEMORY = 1.1
+_FIGURES = {"seconds": "time", "cpu": "client CPU", "memory": "peak memory"}
+# The most that tffs's time may be, over that of another checkout.
+NO_SLOWER = 1.1
 
 
 class Check(NamedTuple):
@@ -33,7 +34,7 @@ def best_peer(race: Json, *, tuned: bool = False) -> tuple[str, float | None]:
     times = {
         name: seconds
         for name in race["contenders"]
-        if name != "tffs" and (tuned or not name.endswith(TUNED))
+        if name not in ("tffs", CHECKOUT) and (tuned or not name.endswith(TUNED))
         if (seconds := median(race, name))
     }
     return min(times.items(), key=lambda item: item[1]) if times else ("a peer", None)
@@ -53,27 +54,16 @@ def further_checks(races: Json) -> Iterator[Check]:
     for name, race in races.items():
         yield from _waste(name, race)
         workload = WORKLOADS[name]
-        if name in FURTHER and workload.target:
+        if name not in MAIN and workload.target:
             peer, seconds = best_peer(race)
             value = ratio(median(race, "tffs"), seconds)
             yield Check(name, f"time over that of {peer}", value, workload.target)
-        if workload.tls:
-            value = ratio(median(race, "tffs", "cpu"), median(race, "gcsfs", "cpu"))
-            yield Check(name, "client CPU over that of gcsfs", value, 1)
-        if workload.baseline in races:
-            base = races[workload.baseline]
-            time, memory = (
-                ratio(median(race, "tffs", figure), median(base, "tffs", figure))
-                for figure in ("seconds", "memory")
-            )
-            over = f"over that of {workload.baseline}"
-            if workload.stragglers:
-                stalled = median(race, "tffs", "stalls")  # Too small a run meets none.
-                yield Check(name, f"time {over}", time if stalled else None, 1.5)
-            else:
-                yield Check(name, f"time {over}", time, 12)
-                limit = _SAME_MEMORY if workload.job.kind == "stream" else None
-                yield Check(name, f"peak memory {over}", memory, limit)
+        for most, over, figure in workload.limits:
+            base, contender = (races.get(over), "tffs") if over in WORKLOADS else (race, over)
+            value = ratio(median(race, "tffs", figure), base and median(base, contender, figure))
+            if "stall_every" in workload.network and not median(race, "tffs", "stalls"):
+                value = None  # Too small a run meets no stall.
+            yield Check(name, f"{_FIGURES[figure]} over that of {over}", value, most)
 
 
 def _waste(name: str, race: Json) -> Iterator[Check]:
@@ -84,6 +74,9 @@ def _waste(name: str, race: Json) -> Iterator[Check]:
     elif kind == "scatter":
         value = ratio(fetched, size * Scatter.read_size)
         yield Check(name, "bytes fetched over bytes read", value, 4)
+    elif kind == "skipping":
+        value = ratio(fetched, sum(length for _, length in Skipping(size).spans))
+        yield Check(name, "bytes fetched over bytes read", value, 1.1)
     elif kind == "first-bytes":
         yield Check(name, "MiB fetched", ratio(fetched, MIB), 1)
     elif kind == "find":

@@ -4,6 +4,7 @@ import json
 import os
 import resource
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -20,6 +21,14 @@ def peak_memory() -> int:
     return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) << 10
 
 
+def start_busy_thread() -> None:
+    def compute() -> None:
+        while True:
+            sum(number * number for number in range(1000))
+
+    threading.Thread(target=compute, daemon=True).start()
+
+
 def main(workload: str, contender: str, scale: str) -> None:
     job = WORKLOADS[workload].scaled_job(float(scale))
     url = os.environ["STORAGE_EMULATOR_HOST"]
@@ -28,6 +37,9 @@ def main(workload: str, contender: str, scale: str) -> None:
     job.prepare(client)
     print("ready", flush=True)
     input()  # Meanwhile the runner clears the request log.
+    job.lead_in(client)
+    if WORKLOADS[workload].busy:
+        start_busy_thread()
 
     cpu, start = time.process_time(), time.perf_counter()
     result = job.run(client)

@@ -1,6 +1,8 @@
 """The table of workloads."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from . import jobs
 from .clients import PEERS, TUNED_PEERS
@@ -10,6 +12,15 @@ DEFAULTS = ("tffs", *PEERS)
 ALONE = ("tffs",)
 WITH_GCSFS = ("tffs", "gcsfs")
 WITH_LOCAL = ("tffs", "BufferedReader")
+WITH_FILES = tuple(name for name in DEFAULTS if name != "tensorstore")
+
+
+class Limit(NamedTuple):
+    """The most that a figure of tffs may be, over a contender's or its own in another workload."""
+
+    most: float | None
+    over: str
+    figure: str = "seconds"
 
 
 @dataclass(frozen=True)
@@ -19,23 +30,34 @@ class Workload:
     # The most that tffs's time may be, over that of the best peer at its defaults.
     target: float | None
     contenders: tuple[str, ...] = EVERYONE
-    baseline: str | None = None  # The workload that tffs's figures here are compared with.
+    limits: tuple[Limit, ...] = ()
     tls: bool = False
-    stragglers: bool = False
+    busy: bool = False  # Whether a thread of the client computes in pure Python all the while.
+    network: Mapping[str, float] = field(default_factory=dict)  # Changes to the in-region model.
 
     def scaled_job(self, scale: float) -> jobs.Job:
         return replace(self.job, size=max(1, round(self.job.size * scale)))
 
 
+def _beside_busy_thread(title: str, job: jobs.Job, limit: Limit) -> Workload:
+    title = f"{title} over TLS, beside a busy thread"
+    return Workload(title, job, None, WITH_FILES, (limit,), tls=True, busy=True)
+
+
 MAIN = {
     "stream": Workload("512 MiB in 1 MiB reads", jobs.Stream(512), 0.45),
     "whole": Workload("512 MiB in one call", jobs.Whole(512), 0.25),
-    "epochs": Workload("eight 16 MiB files, five times, in 256 KiB reads", jobs.Epochs(16), 0.30),
+    "epochs": Workload("eight 16 MiB files, five times, in 256 KiB reads", jobs.Epochs(16), 0.20),
     "scatter": Workload("100 random 64 KiB reads, one handle", jobs.Scatter(100), 1.05),
-    "small-loop": Workload("open and read 50 files of 16 KiB in turn", jobs.SmallLoop(50), 0.55),
-    "small-bulk": Workload("2,000 such files in one call", jobs.SmallBulk(2000), 1.00),
+    "small-loop": Workload("open and read 50 files of 16 KiB in turn", jobs.SmallLoop(50), None),
+    "small-bulk": Workload(
+        "2,000 such files in one call",
+        jobs.SmallBulk(2000),
+        1.00,
+        limits=(Limit(1.15, "tensorstore+tuned"),),
+    ),
     "write": Workload("512 MiB in 1 MiB writes", jobs.Write(512), 1.15),
-    "find": Workload("50,000 objects in 500 directories", jobs.Find(50_000), 0.30),
+    "find": Workload("50,000 objects in 500 directories", jobs.Find(50_000), 0.18),
     "glob": Workload("`tree/*/part-007.rec` in that tree", jobs.Glob(50_000), 1.15),
     "rmtree": Workload("2,000 objects", jobs.Rmtree(2000), 0.45),
 }
@@ -49,10 +71,19 @@ FURTHER = {
         "100,000 cached 4 KiB reads, each after a seek", jobs.CachedRandom(100_000), 3, WITH_LOCAL
     ),
     "stream-10x": Workload(
-        "5 GiB in 1 MiB reads", jobs.Stream(5120), None, ALONE, baseline="stream"
+        "5 GiB in 1 MiB reads",
+        jobs.Stream(5120),
+        None,
+        ALONE,
+        # The peaks of two like runs differ by a few per cent.
+        (Limit(12, "stream"), Limit(1.1, "stream", "memory")),
     ),
     "find-10x": Workload(
-        "500,000 objects in 5,000 directories", jobs.Find(500_000), None, ALONE, baseline="find"
+        "500,000 objects in 5,000 directories",
+        jobs.Find(500_000),
+        None,
+        ALONE,
+        (Limit(12, "find"), Limit(None, "find", "memory")),
     ),
     "find-random": Workload(
         "50,000 random names under one prefix", jobs.Find(50_000, jobs.random_names), 0.5, DEFAULTS
@@ -60,17 +91,61 @@ FURTHER = {
     "find-skewed": Workload(
         "50,000 skewed names under one prefix", jobs.Find(50_000, jobs.skewed_names), 0.5, DEFAULTS
     ),
-    "tls": Workload("1 GiB in 1 MiB reads over TLS", jobs.Stream(1024), None, WITH_GCSFS, tls=True),
+    "tls": Workload(
+        "1 GiB in 1 MiB reads over TLS",
+        jobs.Stream(1024),
+        None,
+        WITH_GCSFS,
+        (Limit(0.55, "gcsfs", "cpu"),),
+        tls=True,
+    ),
     "stragglers": Workload(
         "stream, with 1 range in 50 stalled for 2 s",
         jobs.Stream(512),
         None,
         ALONE,
-        baseline="stream",
-        stragglers=True,
+        (Limit(1.5, "stream"),),
+        network={"stall_every": 50, "stall_seconds": 2},
     ),
     "parquet": Workload(
         "3 of 50 columns from 20 files, through pyarrow", jobs.Parquet(40_000), 1, WITH_GCSFS
     ),
+    "glob-deep": Workload(
+        "`tree/**/part-007.rec` in the tree",
+        jobs.Glob(50_000, pattern="tree/**/part-007.rec"),
+        None,
+        ALONE,
+        (Limit(1.3, "glob"),),
+    ),
+    "skipping": Workload(
+        "a checkpoint's tensors, in another order than stored", jobs.Skipping(7), None, WITH_GCSFS
+    ),
+    "slow-link": Workload(
+        "3 small reads beside a stream, on a 5 MB/s link",
+        jobs.SmallBesideBulk(3),
+        None,
+        WITH_GCSFS,
+        (Limit(1.5, "gcsfs"),),
+        network={"total_rate": 5e6},
+    ),
 }
-WORKLOADS = MAIN | FURTHER
+BUSY = {
+    "busy-stream": _beside_busy_thread(
+        "64 MiB in 1 MiB reads", jobs.Stream(64), Limit(0.75, "pyarrow")
+    ),
+    "busy-write": _beside_busy_thread(
+        "64 MiB in 1 MiB writes", jobs.Write(64), Limit(2, "obstore")
+    ),
+    "busy-small": _beside_busy_thread(
+        "30 small files in turn", jobs.SmallLoop(30), Limit(1, "gcsfs")
+    ),
+    "parse": Workload(
+        "eight threads each parse the JSON lines of 32 MiB, over TLS",
+        jobs.Parse(32),
+        1,
+        WITH_FILES,
+        tls=True,
+    ),
+}
+GROUPS = {"main": MAIN, "busy": BUSY, "further": FURTHER}
+WORKLOADS = {name: workload for group in GROUPS.values() for name, workload in group.items()}

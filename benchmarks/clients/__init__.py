@@ -7,9 +7,10 @@ from .local import Local
 from .obstore import Obstore
 from .pyarrow import Pyarrow
 from .tensorstore import Tensorstore
-from .tffs import Tffs
+from .tffs import Checkout, Tffs
 
 TUNED = "+tuned"
+CHECKOUT = "checkout"
 CLIENTS: dict[str, type[Client]] = {
     "tffs": Tffs,
     "gcsfs": Gcsfs,
@@ -18,8 +19,9 @@ CLIENTS: dict[str, type[Client]] = {
     "pyarrow": Pyarrow,
     "tensorstore": Tensorstore,
     "BufferedReader": Local,
+    CHECKOUT: Checkout,
 }
-PEERS = tuple(name for name in CLIENTS if name not in ("tffs", "BufferedReader"))
+PEERS = ("gcsfs", "obstore", "google-cloud-storage", "pyarrow", "tensorstore")
 TUNED_PEERS = tuple(name + TUNED for name in PEERS)
 
 
