@@ -79,6 +79,7 @@ STALL = Way(Fault.stall(), SILENT)
 def _small_limits(monkeypatch):
     use_parts_of(monkeypatch, PART)
     monkeypatch.setattr("tffs_gcs._listing.pages._MAX_EMPTY_PAGES", 5)
+    monkeypatch.setattr("tffs_gcs._api.client._PATIENCE_IF_SLOW", 1)
 
 
 def requests_of(operation):

@@ -11,7 +11,6 @@ from ._routes import route
 
 _MAX_CALLS = 100
 _MAX_BYTES = 10 << 20
-_INHERITED = ("authorization", "x-goog-user-project")
 _MEDIA_KINDS = ("read", "insert", "batch", "resumable_start", "resumable_chunk")
 
 
@@ -46,9 +45,9 @@ def _call(batch: Request, part_headers: dict[str, str], content: memoryview) -> 
     call.body = bytes(body)
     call.record.bytes_in = len(body)
     call.content_id = part_headers.get("content-id", "").strip("<>")
-    for header in _INHERITED:
-        if header in batch.headers:
-            call.headers.setdefault(header, batch.headers[header])
+    for header, value in batch.headers.items():
+        if not header.startswith("content-"):
+            call.headers.setdefault(header, value)
     call.query.update(batch.query)
     route(call)
     if call.xml or call.record.kind in _MEDIA_KINDS:

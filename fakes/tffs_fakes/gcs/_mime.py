@@ -1,21 +1,24 @@
 """MIME multipart bodies, as uploads and batches use them."""
 
-import re
+import io
+from email.message import Message
+from itertools import takewhile
 
 from ._errors import GcsError
 from ._messages import Request, parse_headers
 
-_BOUNDARY = re.compile(r'boundary=(?:"([^"]+)"|([^;\s]+))', re.IGNORECASE)
-_BLANK_LINE = re.compile(rb"(?:\A|\r?\n)\r?\n")
 _HEAD_LIMIT = 64 << 10
 
 
 def split_parts(request: Request) -> list[tuple[dict[str, str], memoryview]]:
     """The headers and content of each part. Lines end in CRLF or, as gcsfs has it, in LF."""
-    match = _BOUNDARY.search(request.headers.get("content-type", ""))
-    if not match:
+    envelope = Message()
+    envelope["Content-Type"] = request.headers.get("content-type", "")
+    boundary = envelope.get_boundary()
+    if not boundary:
         raise GcsError(400, "The Content-Type of a multipart request must name a boundary.")
-    body, marker = request.body, b"--" + (match[1] or match[2]).encode()
+    body, marker = request.body, b"--" + boundary.encode()
+    # The email package's parser would copy the data, and read it line by line.
     at = body.find(marker, 0)
     start = at + len(marker)
     newline = b"\r\n" if body[start : start + 1] == b"\r" else b"\n"
@@ -32,7 +35,6 @@ def split_parts(request: Request) -> list[tuple[dict[str, str], memoryview]]:
 
 def split_head(message: memoryview) -> tuple[bytes, memoryview]:
     """What comes before the first blank line, and what comes after it."""
-    blank = _BLANK_LINE.search(message[:_HEAD_LIMIT])
-    if blank is None:
-        return bytes(message), message[:0]
-    return bytes(message[: blank.start()]), message[blank.end() :]
+    start = io.BytesIO(message[:_HEAD_LIMIT])
+    head = b"".join(takewhile(lambda line: line not in (b"\r\n", b"\n"), start))
+    return head.rstrip(b"\r\n"), message[start.tell() :]

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import copy
 import os
-import re
 from collections.abc import Sequence
+from email.message import Message
 
-from tffs.errors import OpError, UnknownError
+from tffs.errors import CancelledError, OpError, UnknownError
 from tffs.plugin import parallel_map, returning_errors
 from tffs_gcs._api.client import Client, Pending, with_query
 from tffs_gcs._api.replies import Call, Reply
@@ -16,9 +16,6 @@ from tffs_gcs._api.retry import Doubt, Transient, unknown_outcome
 MAX_CALLS = 100
 _FEATURE = "batch call"
 _WORKERS_WITHOUT_BATCH = 8
-_PART = re.compile(
-    rb"(?is)content-id: *<?response-(\d+)>?.*?\nHTTP/1\.[01] (\d{3})[^\n]*\n(?:.*?\n)??\r?\n(.*)"
-)
 
 
 class Batch:
@@ -31,8 +28,13 @@ class Batch:
         self._changes = any(call.changes for call in calls)
         self._results: dict[int, Reply | OpError] = {}
         self._first: Pending | None = None
+        # Whether the server answered every call at the first attempt.
+        self.went_well = True
         if len(calls) > 1 and not client.lacks(_FEATURE):
-            self._first = client.start(self._envelope())
+            try:
+                self._first = client.start(self._envelope())
+            except OpError as error:
+                self._fail_unanswered(error)
 
     def cancel(self) -> None:
         if self._first is not None:
@@ -46,9 +48,7 @@ class Batch:
             try:
                 doubt = client.retrier.run(self._path, self._attempt, changes=self._changes)
             except OpError as error:
-                for index in self._unanswered():  # Each error names its own path.
-                    cause = error.message.removeprefix(self._path)
-                    self._results[index] = type(error)(self._calls[index].path + cause)
+                self._fail_unanswered(error)
         rest = self._unanswered()
         singles = parallel_map(
             returning_errors(client.call), [self._calls[i] for i in rest], _WORKERS_WITHOUT_BATCH
@@ -60,6 +60,14 @@ class Batch:
                 result = unknown_outcome(self._calls[index].path, result)
             self._results[index] = result
         return [self._results[index] for index in range(len(self._calls))]
+
+    def _fail_unanswered(self, error: OpError) -> None:
+        if isinstance(error, CancelledError):
+            raise error
+        self.went_well = False
+        cause = error.message.removeprefix(self._path)
+        for index in self._unanswered():  # Each error names its own path.
+            self._results[index] = type(error)(self._calls[index].path + cause)
 
     def _unanswered(self) -> list[int]:
         return [index for index in range(len(self._calls)) if index not in self._results]
@@ -76,30 +84,52 @@ class Batch:
             )
         headers = {"Content-Type": f"multipart/mixed; boundary={boundary}"}
         body = f"{''.join(parts)}--{boundary}--\r\n".encode()
-        url, changes = "/batch/storage/v1", self._changes
-        return Call("POST", url, self._path, {}, headers, body, reply="other", changes=changes)
+        call = Call("POST", "/batch/storage/v1", self._path, {}, headers, body, reply="other")
+        call.changes, call.is_batch = self._changes, True
+        return call
 
     def _attempt(self, doubt: Doubt) -> Doubt:
         """Send the unanswered calls. Those still unanswered on return have to go one by one."""
         first, self._first = self._first, None
+        self.went_well = first is not None
         reply = first.attempt(doubt) if first else self._client.attempt(self._envelope(), doubt)
-        boundary = re.search(r'boundary="?([^";]+)', reply.headers.get("content-type", ""))
-        parts = reply.body.split(b"--" + boundary[1].encode()) if boundary and reply.ok else []
-        answers = {int(match[1]): match for part in parts if (match := _PART.search(part))}
+        answers = _answers_in(reply) if reply.ok else {}
         if not answers and reply.status not in (401, 403):
             self._client.note_lack(_FEATURE)
-        earlier, failure = copy.copy(doubt), None
+        earlier, failure, answered = copy.copy(doubt), None, len(self._results)
         for index in self._unanswered():
             answer = answers.get(index)
             if answer is None:  # An emulator may act without saying which answer is whose.
                 doubt.may_have_acted |= reply.ok
-            elif (status := int(answer[2])) != 401:  # Alone, the call refreshes its token.
-                call, body = self._calls[index], answer[3].strip()
+            elif (status := answer[0]) != 401:  # Alone, the call refreshes its token.
+                call = self._calls[index]
                 try:
-                    self._results[index] = Reply(call, status, {}, body, copy.copy(earlier))
+                    self._results[index] = Reply(call, status, {}, answer[1], copy.copy(earlier))
                 except Transient as transient:
                     doubt.add(transient)
                     failure = transient
+        if len(self._results) > answered:
+            self._client.retrier.answered(self._path, self._changes)
         if failure is not None:
             raise failure
         return doubt
+
+
+def _answers_in(reply: Reply) -> dict[int, tuple[int, bytes]]:
+    """The status and body of each call that the reply answers, by the call's number."""
+    envelope = Message()
+    envelope["Content-Type"] = reply.headers.get("content-type", "")
+    boundary = envelope.get_boundary()
+    if not boundary:
+        return {}
+    answers = {}
+    # The email package's parser would triple the CPU time of a recursive delete. The bodies are
+    # JSON, in which no line end is data.
+    for part in reply.body.replace(b"\r\n", b"\n").split(b"--" + boundary.encode()):
+        part_head, _, response = part.partition(b"\n\n")
+        head, _, body = response.partition(b"\n\n")
+        number = part_head.lower().partition(b"response-")[2].partition(b"\n")[0].strip(b"> ")
+        status = head.partition(b" ")[2][:3]
+        if number.isdigit() and status.isdigit():
+            answers[int(number)] = int(status), body.strip()
+    return answers

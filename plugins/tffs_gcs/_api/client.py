@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 import logging
 import os
+import sys
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from urllib.parse import quote
 
 from tffs import Clock
 from tffs.errors import (
     FailedPreconditionError,
     InvalidArgumentError,
+    OpError,
     PermissionDeniedError,
     UnauthenticatedError,
 )
-from tffs.plugin import grace_left, is_interrupted
+from tffs.plugin import Latch, grace_left, raise_if_cancelled, this_thread
 from tffs_gcs._api.replies import Call, Reply
 from tffs_gcs._api.retry import Doubt, Retrier, Transient, log
 from tffs_gcs._api.session import Session
@@ -24,6 +28,7 @@ from tffs_gcs._settings import Settings
 
 _CLEANUP_RETRIES = 4  # Their backoff outlasts GCS's limit of one change a second to a name.
 _CLEANUP_SECONDS = 5.0
+_PATIENCE_IF_SLOW = 15  # Times the idle timeout: a quarter of an hour by default.
 # Google compresses JSON replies only for an agent that has "gzip" in its name.
 _FIXED_HEADERS = ["User-Agent: tffs (gzip)", "Expect:"]
 
@@ -83,12 +88,16 @@ class Client:
         settings = self.settings
         if settings.access == "read_only" and (call.changes or call.is_upload):
             raise self.read_only_error(call.path)
+        if not call.is_cleanup:
+            self.retrier.admit(call.path, call.changes)
         try:
             headers = {**self.credentials.headers(), **call.headers}
         except (UnauthenticatedError, FailedPreconditionError) as error:
             raise type(error)(f"{call.path}; {error}") from None
         if call.method not in ("GET", "DELETE"):
-            headers.setdefault("Content-Type", "application/octet-stream")
+            # The JSON API refuses any other type, even for an empty body.
+            content_type = "application/octet-stream" if call.is_upload else "application/json"
+            headers.setdefault("Content-Type", content_type)
         if token is not None:
             headers["X-Goog-Gcs-Idempotency-Token"] = token
         url, timeout = call.url, settings.metadata_timeout
@@ -101,12 +110,15 @@ class Client:
             # Ask for the stored bytes: GCS ignores Range when it has to inflate them.
             headers["Accept-Encoding"], timeout = "gzip", settings.read_timeout
         elif call.is_cleanup:
-            limit = grace_left() if is_interrupted() else _CLEANUP_SECONDS
+            limit = _cleanup_seconds()
             timeout = min(timeout or limit, limit)
         elif call.is_upload:
             timeout = settings.write_timeout
         lines = [*_FIXED_HEADERS, *(f"{name}: {value}" for name, value in headers.items())]
-        exchange = Exchange(call.method, url, lines, call.body, self._route, timeout)
+        route = self._route
+        if call.is_slow:
+            route = route._replace(idle_timeout=route.idle_timeout * _PATIENCE_IF_SLOW)
+        exchange = Exchange(call.method, url, lines, call.body, route, timeout)
         exchange.decompress = call.reply != "media"
         exchange.max_reply_bytes = call.max_reply_bytes
         return exchange
@@ -137,6 +149,8 @@ class Client:
             reply.advice = self.credentials.advice()
         if reply.status == 401 and self.credentials.reject(_authorization(exchange)):
             raise Transient(reply.cause, final=PermissionDeniedError, retries=2)
+        if not call.is_batch:
+            self.retrier.answered(call.path, call.changes)
         if call.verify is not None:
             call.verify(reply)
         return reply
@@ -171,10 +185,17 @@ class Pending:
 
     def result(self) -> Reply:
         call = self.call
-        at_most = (0 if is_interrupted() else _CLEANUP_RETRIES) if call.is_cleanup else None
-        return self._client.retrier.run(
-            call.path, self.attempt, changes=call.changes, at_most=at_most
+        run = functools.partial(
+            self._client.retrier.run, call.path, self.attempt, changes=call.changes
         )
+        if not call.is_cleanup:
+            return run()
+        # A cancellation that has not struck yet must not stop the clean-up.
+        cancel, this_thread.cancel = this_thread.cancel, None
+        try:
+            return run(at_most=0 if _is_in_a_hurry() else _CLEANUP_RETRIES)
+        finally:
+            this_thread.cancel = cancel
 
     def cancel(self) -> None:
         if self._first is not None:
@@ -182,7 +203,8 @@ class Pending:
 
     def _prepare(self, doubt: Doubt) -> Exchange:
         # The token asks GCS to repeat its first answer, which helps only if that was lost.
-        if self.call.method != "GET" and not doubt.may_have_acted:
+        # On a batch it would apply to each call, and all would get the answer of the first.
+        if self.call.method != "GET" and not self.call.is_batch and not doubt.may_have_acted:
             self._token = os.urandom(16).hex()
         return self._client.prepare(self.call, self._token)
 
@@ -191,8 +213,38 @@ class Pending:
         exchange, self._first = self._first, None
         if exchange is None:
             exchange = self._prepare(doubt)
-            self._client.submit(exchange, self.call)
+            if self.call.undo is not None and not this_thread.serves_io:
+                self._send_or_undo(exchange, self.call.undo)
+            else:
+                self._client.submit(exchange, self.call)
         return self._client.conclude(exchange, self.call, doubt)
+
+    def _send_or_undo(self, exchange: Exchange, undo: Callable[[Reply], None]) -> None:
+        """Send and wait. If interrupted, still wait for the reply, which says what to undo."""
+        raise_if_cancelled()
+        arrived = Latch()
+        exchange.on_done = lambda _: arrived.set()
+        try:
+            self._client.submit(exchange, self.call)
+            arrived.wait()
+            raise_if_cancelled()
+        except BaseException:
+            try:
+                if arrived.wait(_cleanup_seconds()):
+                    with suppress(Transient, OpError):
+                        undo(self._client.conclude(exchange, self.call, Doubt()).checked())
+            finally:
+                exchange.cancel()
+            raise
+
+
+def _is_in_a_hurry() -> bool:
+    """Whether a person waits for this clean-up. Nobody waits long for a cancelled thread's."""
+    return isinstance(sys.exc_info()[1], KeyboardInterrupt)
+
+
+def _cleanup_seconds() -> float:
+    return grace_left() if _is_in_a_hurry() else _CLEANUP_SECONDS
 
 
 def with_query(url: str, query: Mapping[str, object]) -> str:

@@ -6,6 +6,8 @@ import dataclasses
 import json
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from html.parser import HTMLParser
 from typing import Any, Literal
 
 from tffs import errors
@@ -45,7 +47,12 @@ class Call:
     is_upload: bool = False
     is_cleanup: bool = False
     """Tried only briefly, since a failure or Ctrl-C is waiting to be reported."""
+    is_batch: bool = False
+    is_slow: bool = False
+    """Whether the server may work on it for minutes in silence."""
     max_reply_bytes: int = 0
+    undo: Callable[[Reply], None] | None = None
+    """Gets a successful reply that the caller was interrupted too early to see."""
     verify: Callable[[Reply], None] | None = None
     """Looks at each reply within the retry loop, and may raise `Transient`."""
 
@@ -102,7 +109,7 @@ class Reply:
         if isinstance(error, dict):
             text = str(error.get("message"))
         else:  # Plain text, XML or HTML.
-            text = re.sub(r"<[^<>]*>", " ", self.body[:4096].decode(errors="replace"))
+            text = _without_markup(self.body[:4096].decode(errors="replace"))
         text = re.sub(r"(?i)(upload_?id=)[^\s&]+", r"\1...", " ".join(text.split()))
         printable = "".join(c if c.isprintable() else "?" for c in text[:_MAX_MESSAGE])
         return f"HTTP {self.status}: {printable}" if printable else f"HTTP {self.status}"
@@ -129,6 +136,20 @@ class Reply:
         if not self.ok:
             raise self.error()
         return self
+
+
+def _without_markup(text: str) -> str:
+    words: list[str] = []
+
+    class TextCollector(HTMLParser):
+        def handle_data(self, data: str) -> None:
+            words.append(data)
+
+    collector = TextCollector()
+    with suppress(AssertionError):  # Older Pythons raise it at a malformed `<![`.
+        collector.feed(text)
+        collector.close()
+    return " ".join(words)
 
 
 def _json_object(body: bytes) -> dict[str, Any]:

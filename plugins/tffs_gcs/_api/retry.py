@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import logging
 import random
 from collections import Counter
@@ -11,16 +12,24 @@ from typing import TypeVar
 
 from tffs import Clock
 from tffs.errors import AbortedError, CancelledError, OpError, UnavailableError, UnknownError
+from tffs.plugin import this_thread
 from tffs_gcs._api.counters import Counters
+from tffs_gcs._api.health import Health
 from tffs_gcs._settings import Settings
 
 T = TypeVar("T")
 
 log = logging.getLogger("tffs.gcs")
+# With a handler of its own, its warnings show only in a program that has set up logging.
+_retry_log = log.getChild("retry")
+_retry_log.addHandler(logging.NullHandler())
 
 # Unseeded, so that forked workers and programs that seed `random` do not retry in step.
 _jitter = random.SystemRandom()
 _GIVE_UP_SECONDS = 600
+# Where failures are timeouts, a bulk call cannot afford to try many more names after the first.
+_SECONDS_AFTER_OTHERS = 15
+_WARN_AFTER_SECONDS = 3
 _CONFLICT_RETRIES = 200
 _MAX_CONFLICT_DELAY = 0.5
 
@@ -84,34 +93,93 @@ class Retrier:
         """Call `attempt` until it does not raise `Transient`, backing off on the clock.
 
         `changes` says that it changes what users see, so that a lost reply leaves the outcome
-        unknown. `at_most` lowers the number of retries.
+        unknown. `at_most` lowers the number of retries. Within a bulk call, the calls that fail
+        together share one backoff.
         """
         doubt = Doubt()
-        failures: Counter[int | None] | None = None
+        backoff: _Backoff | None = None
         started = self._clock.monotonic()
         while True:
             try:
-                return attempt(doubt)
+                result = attempt(doubt)
             except OpError as error:  # Such as a login that ended between two attempts.
                 if changes and doubt.reply_lost and not isinstance(error, CancelledError):
                     raise unknown_outcome(path, error) from None
                 raise
             except Transient as failure:
                 doubt.add(failure)
-                failures = failures or Counter()
-                failures[failure.retries] += 1
-                count, spent = failures[failure.retries], self._clock.monotonic() - started
-                if count > self._limit(failure, at_most) or spent > _GIVE_UP_SECONDS:
-                    cause = (
-                        f"{failure} (gave up after {failures.total()} attempts in {spent:.1f} s)"
-                    )
+                backoff = backoff or _Backoff(self._settings, self._clock, path, changes, started)
+                pause = backoff.after(failure, at_most)
+                if pause is None:
+                    cause = f"{failure} (gave up after {backoff})"
                     if changes and doubt.reply_lost:
                         raise unknown_outcome(path, cause) from None
                     raise failure.final(f"{path}; {cause}") from None
-                delay = self._delay(failure, count)
-                log.info("retry %d for %r in %.2f s: %s", count, path, delay, failure)
+            else:
+                if backoff is not None:
+                    self.answered(path, changes)
+                return result
             self._counters.add("retries")
+            pause()
+
+    def admit(self, path: str, changes: bool) -> None:
+        """Raise if this thread's bulk call has given up on the server."""
+        if this_thread.bulk:
+            spell = Health(self._settings.endpoint, path, changes).spell(self._clock.monotonic())
+            if spell is not None and spell.is_outage:
+                raise UnavailableError(
+                    f"{path}; not tried, since the calls made with it kept failing: {spell.cause}"
+                )
+
+    def answered(self, path: str, changes: bool) -> None:
+        """Tell this thread's bulk call that the server works."""
+        if this_thread.bulk:
+            Health(self._settings.endpoint, path, changes).answered()
+
+
+class _Backoff:
+    """The failures of one call, and how long it waits after each."""
+
+    def __init__(
+        self, settings: Settings, clock: Clock, path: str, changes: bool, started: float
+    ) -> None:
+        self._settings = settings
+        self._clock = clock
+        self._path = path
+        self._started = started
+        self._health = Health(settings.endpoint, path, changes)
+        self._failures: Counter[int | None] = Counter()
+        # The spell that this call came upon, and how many others it had already defeated.
+        self._found = self._health.spell(clock.monotonic())
+        self._given_up_before = self._found.given_up if self._found else 0
+
+    def __str__(self) -> str:
+        spent = self._clock.monotonic() - self._started
+        return f"{self._failures.total()} attempts in {spent:.1f} s"
+
+    def after(self, failure: Transient, at_most: int | None) -> Callable[[], None] | None:
+        """What waits until the next attempt, or None if there is to be none."""
+        self._failures[failure.retries] += 1
+        count, now = self._failures[failure.retries], self._clock.monotonic()
+        spent = now - self._started
+        is_over = count > self._limit(failure, at_most) or spent > _GIVE_UP_SECONDS
+        delay, cause = self._delay(failure, count), str(failure)
+
+        def sleep() -> None:
+            level = logging.WARNING if spent >= _WARN_AFTER_SECONDS else logging.INFO
+            _retry_log.log(level, "retry %d for %r in %.2f s: %s", count, self._path, delay, cause)
             self._clock.sleep(delay)
+
+        if failure.retries is not None or at_most is not None:  # Says nothing of the server.
+            return None if is_over else sleep
+        spell = self._health.failed(now)
+        # Once others have been through the whole schedule, one retry is a fair try.
+        others = self._given_up_before if spell is self._found and count > 1 else 0
+        is_too_slow = others > 0 and spent > _SECONDS_AFTER_OTHERS
+        if is_over or is_too_slow or others > 1:
+            spell.give_up(count - 1, cause, is_proof=is_too_slow)
+            return None
+        return functools.partial(spell.pause, count, sleep)
 
     def _limit(self, failure: Transient, at_most: int | None) -> int:
         if failure.retries is not None:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby
 
 from tffs.errors import AbortedError, CancelledError, FailedPreconditionError, OpError
-from tffs.plugin import errno_error, parallel_map, raise_undeleted, returning_errors
+from tffs.plugin import errno_error, parallel_map, raise_undeleted, returning_errors, together
 from tffs_gcs._api.batch import MAX_CALLS, Batch
 from tffs_gcs._api.client import Client
 from tffs_gcs._api.metadata import changing, fetch, forget, get_call, resource_in
@@ -23,6 +23,10 @@ from tffs_gcs._listing.pages import Listing
 from tffs_gcs._settings import CONCURRENCY
 
 _BATCHES_IN_FLIGHT = 32
+# Until the server has shown that it copes. A bucket starts at about 1,000 writes a second.
+_FIRST_BATCHES_IN_FLIGHT = 5
+# The first batch of many is this small, so that the server shows it soon.
+_PROBE_CALLS = 2
 
 
 def _delete_call(name: Name, generation: str) -> Call:
@@ -55,15 +59,30 @@ def delete_file(client: Client, name: Name) -> None:
     client.retrier.run(name.path, attempt)
 
 
+def _batches_of(groups: Iterable[list[Call]]) -> Iterator[list[Call]]:
+    for number, group in enumerate(groups):
+        first = 0
+        if not number and len(group) > _FIRST_BATCHES_IN_FLIGHT * MAX_CALLS:
+            first = _PROBE_CALLS
+            yield group[:first]
+        for start in range(first, len(group), MAX_CALLS):
+            yield group[start : start + MAX_CALLS]
+
+
 def _in_batches(client: Client, calls: Iterable[list[Call]]) -> Iterator[Reply | OpError]:
     """The outcome of each call, in order. Batches start as soon as their calls are known."""
     running: deque[Batch] = deque()
+    window, growth = _FIRST_BATCHES_IN_FLIGHT, _BATCHES_IN_FLIGHT
     try:
-        for group in calls:
-            for start in range(0, len(group), MAX_CALLS):
-                if len(running) >= _BATCHES_IN_FLIGHT:
-                    yield from running.popleft().results()
-                running.append(Batch(client, group[start : start + MAX_CALLS], group[start].path))
+        for batch_calls in _batches_of(calls):
+            while len(running) >= window:
+                oldest = running.popleft()
+                yield from oldest.results()
+                if oldest.went_well:
+                    window = min(window + growth, _BATCHES_IN_FLIGHT)
+                else:
+                    window, growth = max(1, window // 2), 1
+            running.append(Batch(client, batch_calls, batch_calls[0].path))
         while running:
             yield from running.popleft().results()
     except OpError as error:
@@ -80,6 +99,7 @@ def _interpret(read: Callable[[Reply], object], outcome: Reply | OpError) -> obj
     return outcome if isinstance(outcome, OpError) else returning_errors(read)(outcome)
 
 
+@together()
 def delete_files(client: Client, paths: Sequence[str]) -> list[OpError | None]:
     results: dict[str, OpError | None] = {}
     names = []
@@ -111,20 +131,28 @@ def delete_files(client: Client, paths: Sequence[str]) -> list[OpError | None]:
     return [results[path] for path in paths]
 
 
+@together()
 def delete_versions(client: Client, files: Sequence[tuple[str, str]]) -> list[OpError | None]:
     """Delete each object if it is at the generation given with its path."""
-    parsed = [returning_errors(parse_file)(path) for path, _ in files]
-    results = [name if isinstance(name, OpError) else None for name in parsed]
-    names = {index: name for index, name in enumerate(parsed) if isinstance(name, Name)}
-    # GCS would refuse a version that is no number, and take none for "whatever is there".
-    calls = [
-        _delete_call(name, version if str(version := files[index][1]).isdecimal() else "0")
-        for index, name in names.items()
-    ]
+    results: list[OpError | None] = [None] * len(files)
+    names: dict[int, Name] = {}
+    for index, (path, version) in enumerate(files):
+        name = returning_errors(parse_file)(path)
+        if isinstance(name, OpError):
+            results[index] = name
+        elif not str(version).isdecimal():  # Without a guard, whatever is there would go.
+            results[index] = _changed(path)
+        else:
+            names[index] = name
     with changing(client, *names.values()):
+        calls = [_delete_call(name, files[index][1]) for index, name in names.items()]
         for index, outcome in zip(names, _in_batches(client, [calls]), strict=True):
             results[index] = outcome if isinstance(outcome, OpError) else _refusal(outcome)
     return results
+
+
+def _changed(path: str) -> OpError:
+    return AbortedError(f"{path}; it has changed, so it was not deleted")
 
 
 def _refusal(reply: Reply) -> OpError | None:
@@ -134,9 +162,8 @@ def _refusal(reply: Reply) -> OpError | None:
         return removed
     if removed:
         return None
-    if reply.status == 412:
-        return AbortedError(f"{reply.call.path}; it has changed, so it was not deleted")
-    return errno_error(errno.ENOENT, reply.call.path)
+    path = reply.call.path
+    return _changed(path) if reply.status == 412 else errno_error(errno.ENOENT, path)
 
 
 def delete_dir(client: Client, directory: Name) -> None:
@@ -144,6 +171,9 @@ def delete_dir(client: Client, directory: Name) -> None:
     for entry in entries:
         if entry["name"] != directory.prefix:
             cause = f"Directory not empty: it holds {entry['name']!r}"
+            raise errno_error(errno.ENOTEMPTY, directory.path, cause)
+        if size := int(entry.get("size", 0)):
+            cause = f"Directory not empty: the object {entry['name']!r} holds {size} bytes"
             raise errno_error(errno.ENOTEMPTY, directory.path, cause)
     if not directory.key:
         raise FailedPreconditionError(f"{directory.path}; this is a bucket, which is not removed")
@@ -159,6 +189,7 @@ def delete_dir(client: Client, directory: Name) -> None:
         _folders.delete(client, directory)
 
 
+@together()
 def delete_tree(client: Client, root: Name) -> None:
     """Delete a file, a directory or both. An object that is written meanwhile may stay."""
     as_file = None if root.is_directory_name else client.start(get_call(root))

@@ -6,7 +6,8 @@ import re
 from collections import deque
 from contextlib import suppress
 from typing import Any
-from xml.sax.saxutils import escape, unescape
+from xml.etree import ElementTree
+from xml.sax.saxutils import escape
 
 from tffs.errors import AbortedError, DataLossError, OpError
 from tffs_gcs._api.client import Client, Pending
@@ -50,12 +51,13 @@ class PartsUpload:
         headers = _as_headers(target)
         if headers is None or client.lacks(_FEATURE):
             return None
-        reply = client.call(_call(client, target, "POST", {"uploads": ""}, headers))
-        upload_id = re.search(rb"<UploadId>([^<]+)</UploadId>", reply.body)
-        if reply.ok and upload_id:
-            return cls(client, target, unescape(upload_id[1].decode()))
+        call = _call(client, target, "POST", {"uploads": ""}, headers)
+        call.undo = lambda reply: cls(client, target, _text_of(reply, "UploadId")).abort()
+        reply = client.call(call)
+        if reply.ok and (upload_id := _text_of(reply, "UploadId")):
+            return cls(client, target, upload_id)
         # An XML error is about this name, bucket or caller, and comes from a server with the call.
-        is_understood = b"<Error>" in reply.body and b"<Code>NotImplemented<" not in reply.body
+        is_understood = _text_of(reply, "Code") not in ("", "NotImplemented")
         if reply.status not in (401, 403) and not is_understood:
             client.note_lack(_FEATURE)
         return None
@@ -101,6 +103,7 @@ class PartsUpload:
         call = self._call("POST", {"Content-Type": "application/xml"})
         call.body = f"<CompleteMultipartUpload>{parts}</CompleteMultipartUpload>".encode()
         call.changes, call.verify = self._target.is_visible, _refuse_embedded_error
+        call.is_slow = True
         reply = self._client.call(call)
         if reply.status == 404 and reply.doubt.may_have_acted:
             return self._confirm_by_content(size, crc)
@@ -162,9 +165,17 @@ def _call(
     return Call(method, url, name.path, query, headers, reply="other", is_upload=True)
 
 
+def _text_of(reply: Reply, field: str) -> str:
+    """A field of an XML reply; "" if there is none. An error has a `Code`."""
+    try:
+        return ElementTree.fromstring(reply.body.strip()).findtext(f"{{*}}{field}", "")
+    except ElementTree.ParseError:
+        return ""
+
+
 def _refuse_embedded_error(reply: Reply) -> None:
     """In this protocol a slow finish may send its 200 first and fail afterwards."""
-    if reply.ok and b"<Error>" in reply.body:
+    if reply.ok and _text_of(reply, "Code"):
         raise Transient(reply.cause, reply_lost=True)
 
 

@@ -30,6 +30,7 @@ class ResumableUpload:
             is_upload=True,
         )
         call.headers = {**call.headers, "X-Upload-Content-Type": resource["contentType"]}
+        call.undo = lambda reply: self._cancel(reply.headers.get("location", ""))
         reply = client.call(call)
         reply.doubt = Doubt()  # Starting publishes nothing.
         settle(client, target, reply)
@@ -55,7 +56,10 @@ class ResumableUpload:
         return resource
 
     def abort(self) -> None:
-        call = Call("DELETE", self._url, self._target.name.path, reply="other", is_cleanup=True)
+        self._cancel(self._url)
+
+    def _cancel(self, url: str) -> None:
+        call = Call("DELETE", url, self._target.name.path, reply="other", is_cleanup=True)
         with suppress(OpError):
             self._client.call(call)
 
