@@ -26,8 +26,10 @@ from tffs_gcs._listing import glob as _glob
 from tffs_gcs._native import NativeCalls
 from tffs_gcs._read import one_shot as _one_shot
 from tffs_gcs._read.ranges import fetch_blocking
+from tffs_gcs._write.gather_barrier import sees_gathered_appends
 
 
+@sees_gathered_appends
 class GcsFileSystem(FileSystem):
     """Google Cloud Storage. A setting that is None comes from its variable, else its default.
 
@@ -52,6 +54,7 @@ class GcsFileSystem(FileSystem):
         max_bytes: int | None = None,
         max_staleness: float | None = None,
         revalidate_after: float | None = None,
+        gather_appends: float | None = None,
         stat_cache_max_age: float | None = None,
         stat_cache_max_entries: int | None = None,
         max_retries: int | None = None,

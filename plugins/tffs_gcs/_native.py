@@ -20,12 +20,14 @@ from tffs_gcs._changes import move as _move
 from tffs_gcs._listing.directories import directory_name, list_level, why_no_file
 from tffs_gcs._listing.pages import ONE_LEVEL, Listing, no_bucket, paged
 from tffs_gcs._read.opening import Opening
+from tffs_gcs._write.gather_barrier import sees_gathered_appends
+from tffs_gcs._write.gather_writer import open_writer
 from tffs_gcs._write.target import GuardFailed, Target, checked_attributes, settle
-from tffs_gcs._write.writer import ObjectWriter
 
 _MAX_COMPOSE_SOURCES = 32
 
 
+@sees_gathered_appends
 class NativeCalls:
     def __init__(self, client: Client) -> None:
         self._client = client
@@ -45,7 +47,7 @@ class NativeCalls:
     ) -> Writer:
         guard = None if if_generation_match is None else str(if_generation_match)
         target = Target(parse_file(path), checked_attributes(path, attributes), acl, guard)
-        return ObjectWriter(self._client, target, mode, size)
+        return open_writer(self._client, target, mode, size)
 
     def describe(self, path: str, generation: object = None) -> FileStat:
         return file_stat(self._existing(parse_file(path), generation))

@@ -31,6 +31,7 @@ class Settings:
     max_bytes: int = 256 * MIB
     max_staleness: float = 0
     revalidate_after: float = 0
+    gather_appends: float = 0
     stat_cache_max_age: float = 5
     stat_cache_max_entries: int = 1 << 16
     max_retries: int = 10
@@ -54,6 +55,7 @@ _NUMBERS = {
     "max_bytes": _Number("GCS_READ_CACHE_MAX_SIZE_MB", MIB, whole=True),
     "max_staleness": _Number("GCS_READ_CACHE_MAX_STALENESS"),
     "revalidate_after": _Number("TFFS_GCS_REVALIDATE_AFTER"),
+    "gather_appends": _Number("TFFS_GCS_GATHER_APPENDS"),
     "stat_cache_max_age": _Number("GCS_STAT_CACHE_MAX_AGE"),
     "stat_cache_max_entries": _Number("GCS_STAT_CACHE_MAX_ENTRIES", whole=True),
     "max_retries": _Number("GCS_RETRY_CONFIG_MAX_RETRIES", whole=True),

@@ -55,6 +55,8 @@ class Call:
     """Gets a successful reply that the caller was interrupted too early to see."""
     verify: Callable[[Reply], None] | None = None
     """Looks at each reply within the retry loop, and may raise `Transient`."""
+    on_throttle: Callable[[], None] | None = None
+    """Called at each 429."""
 
 
 def json_call(method: str, url: str, path: str, body: object, **fields: Any) -> Call:
@@ -79,6 +81,8 @@ class Reply:
         self.advice = ""
         self.too_large = False
         self.json: dict[str, Any] = {}
+        if status == 429 and call.on_throttle is not None:
+            call.on_throttle()
         if status in (408, 429) or (status >= 500 and status != 501):
             raise Transient(
                 self.cause, may_have_acted=status != 429, reply_lost=status not in (408, 429, 503)

@@ -18,6 +18,7 @@ from tffs_gcs._api.names import Name, temporary_beside
 from tffs_gcs._api.replies import Call, json_call
 from tffs_gcs._api.resources import Resource, generation_of, is_gzip, nanos_of
 from tffs_gcs._api.retry import Conflict
+from tffs_gcs._write.gather import warn_of_throttling
 from tffs_gcs._write.insert import insert
 from tffs_gcs._write.target import (
     GuardFailed,
@@ -114,8 +115,12 @@ class Append:
         if self._may_have_temporary:
             self._may_have_temporary = False
             name = self._temporary
+            call = Call("DELETE", name.url, name.path, is_cleanup=True, on_throttle=self._warn)
             with suppress(OpError):
-                self._client.call(Call("DELETE", name.url, name.path, is_cleanup=True))
+                self._client.call(call)
+
+    def _warn(self) -> None:
+        warn_of_throttling(self._client, self._target.name)
 
     def _attempt(self, small: bytes | None) -> Resource:
         if self._base_is_outdated:
@@ -163,6 +168,7 @@ class Append:
             query["ifMetagenerationMatch"] = base.get("metageneration")
         body = {"sourceObjects": sources, "destination": target.resource()}
         call = json_call("POST", f"{name.url}/compose", name.path, body, query=query, changes=True)
+        call.on_throttle = self._warn
         try:
             reply = client.call(call)
         except (UnavailableError, UnknownError):

@@ -8,6 +8,7 @@ from tffs_gcs._api.client import Client
 from tffs_gcs._api.metadata import changing, fetch
 from tffs_gcs._api.resources import Resource, generation_of, same_content
 from tffs_gcs._write.append import Append, refuse_gzip, replaced_after_flush
+from tffs_gcs._write.gather import publish_name
 from tffs_gcs._write.target import GuardFailed, Target, already_exists, descends_from
 from tffs_gcs._write.upload import Upload
 
@@ -54,6 +55,7 @@ class ObjectWriter(Writer):
         if step is None:
             return
         try:
+            publish_name(self._client, self._target.name)
             with changing(self._client, self._target.name):
                 self._published = step.finish()
         except BaseException as error:
