@@ -1,0 +1,1 @@
+"""The checks behind `tffs doctor`. See docs/doctor.md."""
