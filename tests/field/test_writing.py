@@ -1,5 +1,6 @@
 """Failed writes, the upload protocol, and open modes."""
 
+import contextlib
 import gzip
 import io
 import pickle
@@ -7,6 +8,7 @@ import random
 import tarfile
 import zipfile
 
+import fsspec
 import pytest
 
 from tffs import gfile
@@ -52,6 +54,113 @@ def test_a_wrapper_that_closes_its_file_on_the_way_out_publishes_nothing(door, s
         file.write(b"half")
         raise ValueError("mine")
     assert server.get("b", "k") == b"old"
+
+
+@pytest.mark.parametrize("wrap", [io.TextIOWrapper, io.BufferedWriter, contextlib.closing])
+def test_so_does_one_whose_file_has_no_with_of_its_own(door, server, wrap):
+    server.put("b", "k", b"old")
+    file = door.open("k", "wb")
+    with pytest.raises(ValueError, match="mine"), wrap(file):
+        file.write(b"half")
+        raise ValueError("mine")
+    assert file.closed and server.get("b", "k") == b"old"
+
+
+@pytest.mark.parametrize("compression", [None, "gzip", "bz2", "xz", "zip"])
+@pytest.mark.parametrize("mode", ["wb", "wt", "ab"])
+def test_an_exception_that_leaves_fsspec_open_publishes_nothing(fs, server, mode, compression):
+    server.put("b", "k", b"old")
+    with pytest.raises(KeyError), fsspec.open("gs://b/k", mode, compression=compression) as file:
+        file.write(b"half" if "b" in mode else "half")
+        raise KeyError
+    assert (server.get("b", "k"), server.names("b")) == (b"old", ["k"])
+
+
+@contextlib.contextmanager
+def in_a_stack():
+    with contextlib.ExitStack() as stack:
+        yield stack.enter_context(fsspec.open("gs://b/k", "wb"))
+
+
+@contextlib.contextmanager
+def in_a_list():
+    with fsspec.open_files(["gs://b/k", "gs://b/other"], "wb") as files:
+        yield files[0]
+
+
+class Delegating:
+    def __enter__(self):
+        self.opened = fsspec.open("gs://b/k", "wb")
+        return self.opened.__enter__()
+
+    def __exit__(self, *failure):
+        self.opened.__exit__(*failure)
+
+
+@pytest.mark.parametrize("opened", [in_a_stack, in_a_list, Delegating])
+def test_so_does_one_that_reaches_it_through_other_managers(fs, server, opened):
+    with pytest.raises(KeyError), opened() as file:
+        file.write(LARGE[: 9 << 20])
+        raise KeyError
+    assert (server.names("b"), server.open_uploads) == ([], [])
+
+
+def test_a_close_that_the_program_calls_after_an_exception_publishes(fs, server):
+    with pytest.raises(KeyError), fsspec.open("gs://b/inside", "w") as file:
+        try:
+            raise KeyError
+        except KeyError:
+            file.write("report")
+            file.close()
+            raise
+
+    opened = fsspec.open("gs://b/by-hand", "w")
+    opened.open().write("report")
+    try:
+        raise KeyError
+    except KeyError:
+        opened.close()
+
+    class Log:
+        def __enter__(self):
+            self.file = gfile.GFile("gs://b/own-exit", "w")
+
+        def __exit__(self, *failure):
+            self.file.write("report")
+            self.file.close()
+
+    with pytest.raises(KeyError), Log():
+        raise KeyError
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(fsspec.open("gs://b/suppressed", "w")).write("report")
+        stack.enter_context(contextlib.suppress(KeyError))
+        raise KeyError
+    names = ["by-hand", "inside", "own-exit", "suppressed"]
+    assert [server.get("b", name) for name in names] == [b"report"] * 4
+
+
+@pytest.mark.parametrize("call", ["sync", "flush"])
+def test_an_env_file_stores_its_bytes_in_an_except_block(server, env, call):
+    with env.new_writable_file("gs://b/k").value as file:
+        try:
+            raise KeyError
+        except KeyError:
+            assert file.append("report").ok and getattr(file, call)().ok
+            assert server.get("b", "k") == b"report"
+
+
+def test_so_does_a_gfile_that_no_wrapper_is_closing(server, env):
+    file = gfile.GFile("gs://b/k", "w")
+    inner = gfile.GFile("gs://b/zip", "wb")
+    archive = zipfile.ZipFile(inner, "w")
+    try:
+        raise KeyError
+    except KeyError:
+        file.write("report")
+        file.flush()
+        archive.close()
+        assert (server.names("b"), server.get("b", "k")) == (["k"], b"report")
+    inner.abort()
 
 
 def test_a_failing_clean_up_does_not_replace_the_error(door, server):

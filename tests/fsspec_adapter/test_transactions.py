@@ -1,3 +1,5 @@
+import asyncio
+import contextvars
 import gc
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -100,6 +102,44 @@ def test_an_upload_that_outlasts_anothers_transaction_is_stored_or_fails(any_fs,
         ended.set()
     assert type(upload.exception()) is (type(None) if commit else AbortedError)
     assert any_fs.cat("b", recursive=True) == ({"b/k": b"data"} if commit else {})
+
+
+def in_a_thread(action):
+    thread = threading.Thread(target=action)
+    thread.start()
+    thread.join()
+
+
+@pytest.mark.parametrize("other", ["thread", "older pool"])
+def test_an_unrelated_threads_write_is_stored_at_once_and_stays(any_fs, tmp_path, other):
+    with ThreadPoolExecutor(2) as pool:
+        pool.submit(int).result()
+        run = in_a_thread if other == "thread" else lambda action: pool.submit(action).result()
+        with pytest.raises(KeyError), any_fs.transaction:
+            any_fs.pipe("b/failed", b"")
+            run(lambda: write_three_ways(any_fs, tmp_path))
+            stored = any_fs.find("b")
+            raise KeyError
+    assert stored == any_fs.find("b") == ["b/d/pipe", "b/open", "b/pipe", "b/put"]
+
+
+def test_work_that_carries_the_context_belongs_to_the_transaction(any_fs, caplog):
+    with pytest.raises(KeyError), any_fs.transaction:
+        context = contextvars.copy_context()
+        in_a_thread(lambda: context.run(any_fs.pipe, "b/thread", b""))
+        asyncio.run(any_fs._pipe_file("b/coroutine", b""))
+        raise KeyError
+    assert (any_fs.ls("b"), caplog.text) == ([], "")
+
+
+def test_a_pool_hears_that_its_files_went_with_a_failed_transaction(any_fs, caplog):
+    with ThreadPoolExecutor(1) as pool:
+        with pytest.raises(KeyError), any_fs.transaction:
+            pool.submit(any_fs.pipe, "b/finished", b"").result()
+            unfinished = pool.submit(any_fs.open, "b/unfinished", "wb").result()
+            raise KeyError
+        assert isinstance(pool.submit(unfinished.close).exception(), AbortedError)
+    assert any_fs.ls("b") == [] and "b/finished" in caplog.text
 
 
 def test_two_threads_transactions_are_separate(any_fs):

@@ -5,6 +5,7 @@ import gzip
 import io
 import json
 import random
+import textwrap
 import zipfile
 
 import pytest
@@ -166,6 +167,75 @@ def test_an_uncaught_exception_aborts_an_overwrite_but_not_an_append(server, mod
     done = scripts.run(IMPORTS, WRITERS, script)
     assert done.stderr.endswith(f"\n{error}\n")
     assert contents(server) == dict.fromkeys(names, b"old" if mode == "w" else b"oldnew")
+
+
+def test_an_error_that_a_console_showed_is_no_crash(server):
+    script = """
+        import code
+        from tffs.gfile import GFile
+        file = GFile("gs://b/k", "w")
+        file.write("new")
+        code.InteractiveInterpreter().runsource("1 / 0")
+    """
+    assert "ZeroDivisionError" in scripts.run(script).stderr
+    assert contents(server) == {"k": b"new"}
+
+
+def test_a_crash_after_a_console_is_one(server):
+    script = """
+        from tffs.gfile import GFile
+        file = GFile("gs://b/k", "w")
+        file.write("half")
+        sys.ps1 = ">>> "  # As code.interact leaves it.
+        raise ValueError
+    """
+    assert scripts.run(script).returncode == 1
+    assert contents(server) == {}
+
+
+def test_an_exit_that_interrupts_a_write_reports_the_loss(server):
+    script = """
+        from tffs.gfile import GFile
+        file = GFile("gs://b/k", "w")
+        file.write("first")
+        file._output._writer.write = lambda data: sys.exit(0)  # As a SIGTERM handler would.
+        file.write("second")
+    """
+    assert "could not be saved: gs://b/k" in scripts.run(script).stderr
+
+
+@pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
+def test_a_multiprocessing_child_saves_its_files_unless_it_crashes(server, tmp_path, method):
+    child = """
+        import gzip, threading
+        from tffs.gfile import GFile
+
+        def write_last():
+            threading.main_thread().join()
+            file.write(b"!")
+
+        def work(name):
+            global file
+            file = gzip.open(GFile(f"gs://b/{name}.gz", "wb"), "wb")
+            local = GFile(f"gs://b/{name}", "w")
+            file.write(b"new"), local.write("new")
+            assert name == "saved"
+            threading.Thread(target=write_last).start()
+    """
+    (tmp_path / "child.py").write_text(textwrap.dedent(child))
+    script = f"""
+        import multiprocessing
+        sys.path.insert(0, {str(tmp_path)!r})
+        import child
+        context = multiprocessing.get_context({method!r})
+        for name in ("saved", "crashed"):
+            process = context.Process(target=child.work, args=[name])
+            process.start()
+            process.join()
+            print(process.exitcode)
+    """
+    assert scripts.run(script).stdout.split() == ["0", "1"]
+    assert contents(server) == {"saved": b"new", "saved.gz": b"new!"}
 
 
 def test_an_exit_handler_can_save_a_file_after_a_crash(server):

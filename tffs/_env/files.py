@@ -83,7 +83,7 @@ class RandomAccessFile:
 
 
 class WritableFile(SavedAtExit):
-    """A file open for writing, for one thread at a time."""
+    """A file open for writing. Threads may share it, and each `append` lands whole."""
 
     def __init__(self, file: OutputFile) -> None:
         self._file = file
@@ -94,7 +94,7 @@ class WritableFile(SavedAtExit):
 
     def flush(self) -> Status:
         """Let readers see what was written so far."""
-        return attempt(self._file.flush).status
+        return attempt(self._file.publish).status
 
     def sync(self) -> Status:
         """Flush, and wait until the bytes are durable."""
@@ -102,9 +102,10 @@ class WritableFile(SavedAtExit):
 
     def close(self) -> Status:
         """Publish the file. Closing again gives the same status."""
-        if not self._file.closed:
-            self._close_status = attempt(self._file.close).status
-        return self._close_status
+        status = attempt(self._file.close).status  # Waits for another thread's close.
+        if self._file.closed and self._close_status is OK:
+            self._close_status = status
+        return self._close_status if self._file.closed else status
 
     def abort(self) -> Status:
         """Close the file and publish nothing more."""

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import io
+from operator import index
 from typing import TYPE_CHECKING
 
-from tffs._plugins.handles import EVERYTHING, Reader
+from tffs._plugins.handles import Reader
 from tffs.errors import InvalidArgumentError
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
 _BUFFER_BYTES = 16 << 10
+_ANY_FILE_BYTES = 1 << 50
 _buffered_read = io.BufferedReader.read
 
 
@@ -68,7 +70,12 @@ class InputFile(io.BufferedReader):
         # BufferedReader would split this in two, and so pay for two round trips.
         if self.closed:
             raise ValueError(f"{self.name}; read of closed file")
-        position = self.tell()
-        data = self.reader.read(position, EVERYTHING if size is None or size < 0 else size)
-        self.seek(position + len(data))
+        # One relative seek claims the range, so threads that share the file read each byte once.
+        wanted = min(index(size), _ANY_FILE_BYTES) if size and size > 0 else _ANY_FILE_BYTES
+        start, data = self.seek(wanted, io.SEEK_CUR) - wanted, b""
+        try:
+            data = self.reader.read(start, wanted)
+        finally:
+            if len(data) < wanted:
+                self.seek(len(data) - wanted, io.SEEK_CUR)
         return data

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import errno
 import io
-import sys
+import threading
+from collections import deque
 from collections.abc import Callable
+from functools import partial
 from types import TracebackType
 from typing import TYPE_CHECKING, TypeVar
 
 from tffs._base.fork import ForkAware
 from tffs._base.os_errors import errno_error
-from tffs._files import exit as _exit
+from tffs._files.callers import handled_failure, is_cleaning_up, is_failure, is_leaving_failed_with
+from tffs._files.exit import SavedAtExit, has_crashed, report_loss
 from tffs._plugins.filesystem import FileSystem
 from tffs._plugins.handles import WriteMode, Writer
 from tffs.errors import AbortedError, OpError
@@ -24,54 +27,49 @@ _Self = TypeVar("_Self", bound="OutputFile")
 _MODE_LETTERS = {"overwrite": "wb", "append": "ab", "create": "xb"}
 
 
-def is_failure(error: BaseException | None) -> bool:
-    """Whether an exception means that the code it passed through did not finish its work."""
-    if isinstance(error, SystemExit):
-        return error.code not in (None, 0)
-    return error is not None and not isinstance(error, GeneratorExit)
+class OutputFile(io.BufferedIOBase, ForkAware, SavedAtExit):
+    """A file being written. Threads may share it: each call runs whole, in turn.
 
-
-def _handled_exception() -> object:
-    """Identifies the failure being handled, without keeping its frames alive."""
-    _, error, traceback = sys.exc_info()
-    if traceback is None or not is_failure(error):
-        return None
-    return id(error), type(error), traceback.tb_lasti
-
-
-class OutputFile(io.BufferedIOBase, ForkAware, _exit.SavedAtExit):
-    """A file being written, for one thread at a time.
-
-    `close` publishes it. `abort`, a failed write or an exception that leaves its `with` does
-    not. A wrapper must not close it from `__del__`: it knows best what to do when dropped.
+    `close` publishes it. `abort` and a failed write do not, nor does an exception that leaves
+    its `with` or a wrapper's. Our own wrappers leave it to save itself when it is dropped.
     """
 
     _writer: Writer | None = None
     _closed = True
     _finalized = False
     _in_with = False
+    _close_waits = False  # Closed, but the end of its `with` decides on publishing.
+    _inherited = False
+    _failure: tuple[type[OpError], str] | None = None
+    _interrupted = False  # The failure was a signal handler's exception, not the store's.
+    _position = 0
+    _atomic = True
 
     def __init__(
         self, fs: FileSystem, path: str, mode: WriteMode, writer: Writer | None = None
     ) -> None:
         """Open `path`, unless the caller has already made its `writer`."""
+        self._fs = fs
+        self._prepare(path, mode)
+        self._use(writer or fs.open_write(path, mode))
+        self._closed = False
+
+    def _prepare(self, path: str, mode: WriteMode) -> None:
         self.name = path
         self.mode = _MODE_LETTERS[mode]
-        self._fs = fs
-        self._writer = writer or fs.open_write(path, mode)
-        self._position = self._writer.initial_size()
-        self._atomic = self._writer.atomic
-        self._all_or_nothing = self._atomic and mode != "append"
-        self._handling_at_open = _handled_exception()
-        self._failure: str | None = None
-        self._closed = False
-        self._inherited = False
+        self._write_mode = mode
+        self._handling_at_open = handled_failure()
+        self._reset_turns()
         self._watch_forks()
         self._save_at_exit()
 
+    def _use(self, writer: Writer) -> None:
+        self._position, self._atomic = writer.initial_size(), writer.atomic
+        self._writer = writer
+
     @property
     def closed(self) -> bool:
-        return self._closed
+        return self._closed or self._close_waits
 
     def writable(self) -> bool:
         return True
@@ -81,37 +79,30 @@ class OutputFile(io.BufferedIOBase, ForkAware, _exit.SavedAtExit):
 
     def write(self, data: ReadableBuffer, /) -> int:
         chunk = data if type(data) is bytes else memoryview(data).tobytes()
-        writer = self._usable_writer()
-        try:
-            writer.write(chunk)
-        except BaseException as error:
-            self._fail(error)
-            raise
-        self._position += len(chunk)
-        if self._finalized:  # `__del__` comes only once, so nothing else would save these bytes.
-            self._drop()
+        if self.closed:
+            raise self._closed_error()
+        self._in_turn(partial(self._write, chunk))
         return len(chunk)
 
     def flush(self) -> None:
-        """Publish what was written so far."""
-        self._publish(lambda writer: writer.flush())
+        """As `publish`, but wrappers also flush on their way out of a failure, and that waits."""
+        may_be_failing = self._all_or_nothing and self._failed_since_open()
+        if not may_be_failing or not (self._in_with or is_cleaning_up()):
+            self._in_turn(self._publish)
+
+    def publish(self) -> None:
+        """Let readers see what was written so far."""
+        self._in_turn(self._publish)
 
     def sync(self) -> None:
-        self._publish(lambda writer: writer.sync())
+        self._in_turn(partial(self._publish, durably=True), at_once=True)
 
     def close(self) -> None:
-        if self._failure is not None and not self._closed:
-            self._closed = True
-            raise self._earlier_failure()
-        if self._is_doomed():
-            self.abort()
-        elif (writer := self._detach()) is not None:
-            writer.close()
+        self._in_turn(self._close, at_once=True)
 
     def abort(self) -> None:
         """Close the file and publish nothing more."""
-        if (writer := self._detach()) is not None:
-            writer.abort()
+        self._in_turn(self._abort)
 
     def __enter__(self: _Self) -> _Self:
         super().__enter__()
@@ -136,66 +127,162 @@ class OutputFile(io.BufferedIOBase, ForkAware, _exit.SavedAtExit):
         if self._writer is not None:
             self._drop()
 
-    def _before_exit(self) -> bool:
-        if self._writer is None and (self._inherited or self._failure is not None):
-            self.abort()
-        return not self._closed
+    # Taking turns
 
-    def _at_exit(self) -> None:
-        if self._writer is not None:
+    def _reset_turns(self) -> None:
+        self._lock = threading.RLock()  # Held across each call to the writer.
+        self._turns: deque[Callable[[], None]] = deque()
+        self._busy = False
+
+    def _in_turn(self, action: Callable[[], None], at_once: bool = False) -> None:
+        """Run `action` while no other runs.
+
+        A signal handler or a finalizer that interrupts a call cannot wait for it. Its action runs
+        right after that call, or is refused if it has to take effect `at_once`.
+        """
+        with self._lock:
+            if self._busy:
+                if at_once:
+                    raise errno_error(
+                        errno.EBUSY,
+                        self.name,
+                        "a signal handler cannot finish a file while it interrupts a call on that "
+                        "file; set a flag in the handler, or write to another file",
+                    )
+                self._turns.append(action)
+                return
+            try:
+                self._turns.append(action)
+                while self._turns:  # Again, for a signal that came just before `_busy` fell.
+                    self._busy = True
+                    while self._turns:
+                        self._turns.popleft()()
+                    self._busy = False
+            except BaseException:
+                self._busy = False
+                self._turns.clear()
+                raise
+
+    # What runs in turn
+
+    def _write(self, chunk: bytes) -> None:
+        writer = self._usable_writer()
+        try:
+            writer.write(chunk)
+        except BaseException as error:
+            self._fail(error)
+            raise
+        self._position += len(chunk)
+        if self._finalized:  # `__del__` comes only once, so nothing else would save these bytes.
             self._drop()
 
-    def _may_be_failing(self) -> bool:
-        return self._all_or_nothing and _handled_exception() not in (None, self._handling_at_open)
+    def _publish(self, durably: bool = False) -> None:
+        if self._writer is None and not self._closed and self._failure is None:
+            return
+        writer = self._usable_writer()
+        if self._is_doomed():
+            return
+        try:
+            (writer.sync if durably else writer.flush)()
+        except BaseException as error:
+            self._fail(error)
+            raise
 
-    def _is_doomed(self) -> bool:
-        return _exit.crashed and self._all_or_nothing
+    def _close(self) -> None:
+        if self._closed:
+            return
+        if self._atomic and self._failure is None and self._failed_since_open():
+            # Any wrapper may be on its way out, so our own `with` knows best.
+            if self._in_with and self._all_or_nothing:
+                self._close_waits = True
+                return
+            if not self._in_with and is_leaving_failed_with():
+                self._abort()
+                return
+        self._finish()
 
-    def _after_fork(self) -> None:
-        # The upload, or the buffer, is the parent's to finish.
-        self._writer, self._inherited = None, True
+    def _finish(self) -> None:
+        if self._failure is not None and not self._closed:
+            self._closed = True
+            raise self._earlier_failure()
+        if self._is_doomed():
+            self._abort()
+        elif (writer := self._detach()) is not None:
+            writer.close()
+
+    def _abort(self) -> None:
+        if (writer := self._detach()) is not None:
+            writer.abort()
 
     def _detach(self) -> Writer | None:
         writer, self._writer, self._closed = self._writer, None, True
         return writer
 
     def _usable_writer(self) -> Writer:
+        if self.closed:
+            raise self._closed_error()
         if self._writer is not None:
             return self._writer
-        if self._closed:
-            raise errno_error(errno.EBADF, self.name, "the file is closed")
         if self._failure is not None:
             raise self._earlier_failure()
+        self._save_at_exit()  # This may be another process than the one that made the file.
+        self._writer = self._reopen()
+        return self._writer
+
+    def _reopen(self) -> Writer:
+        """A writer for a file that is written to after a fork, or after it was saved."""
         if self._inherited and self._atomic:
             raise errno_error(
                 errno.EBADF, self.name, "the parent process opened this file; open it again here"
             )
-        self._writer = self._fs.open_write(self.name, "append")
-        return self._writer
+        return self._fs.open_write(self.name, "append")
 
-    def _publish(self, action: Callable[[Writer], None]) -> None:
-        if self._writer is None and not self._closed and self._failure is None:
-            return
-        writer = self._usable_writer()
-        # Zip and text wrappers flush on their way out of a failed `with`.
-        if self._may_be_failing() or self._is_doomed():
-            return
-        try:
-            action(writer)
-        except BaseException as error:
-            self._fail(error)
-            raise
+    # Failures
+
+    @property
+    def _all_or_nothing(self) -> bool:
+        return self._atomic and self._write_mode != "append"
+
+    def _failed_since_open(self) -> bool:
+        return handled_failure() not in (None, self._handling_at_open)
+
+    def _is_doomed(self) -> bool:
+        return self._all_or_nothing and has_crashed()
 
     def _fail(self, error: BaseException) -> None:
         """Give up, because it is unknown which bytes the writer took."""
-        self._failure = str(error) or type(error).__name__
-        self._failure_class = type(error) if isinstance(error, OpError) else AbortedError
+        kind = type(error) if isinstance(error, OpError) else AbortedError
+        self._interrupted = not isinstance(error, Exception)
+        self._failure = kind, repr(error) if self._interrupted else str(error) or repr(error)
         writer, self._writer = self._writer, None
         if writer is not None:
             writer.abort()
 
     def _earlier_failure(self) -> OpError:
-        return self._failure_class(f"{self.name}; an earlier write failed: {self._failure}")
+        assert self._failure is not None
+        kind, cause = self._failure
+        return kind(f"{self.name}; an earlier write failed: {cause}")
+
+    def _closed_error(self) -> OpError:
+        return errno_error(errno.EBADF, self.name, "the file is closed")
+
+    # Fork, exit and the garbage collector
+
+    def _after_fork(self) -> None:
+        self._reset_turns()
+        # The upload, or the buffer, is the parent's to finish.
+        self._writer, self._inherited = None, True
+
+    def _before_exit(self) -> bool:
+        if self._writer is None and (self._inherited or self._failure is not None):
+            if self._interrupted and not self._inherited and not has_crashed():
+                report_loss(self._earlier_failure())
+            self._abort()
+        return not self._closed
+
+    def _at_exit(self) -> None:
+        if self._writer is not None:
+            self._in_turn(self._drop)
 
     def _drop(self) -> None:
         """Finish a file that nobody closed.
@@ -213,4 +300,4 @@ class OutputFile(io.BufferedIOBase, ForkAware, _exit.SavedAtExit):
             writer.close()
         except OpError as error:
             self._fail(error)
-            _exit.report_loss(error)
+            report_loss(error)

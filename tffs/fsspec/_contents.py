@@ -5,8 +5,6 @@ from __future__ import annotations
 import errno
 import functools
 import io
-import os
-import threading
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
@@ -23,7 +21,7 @@ from tffs.fsspec._listing import Listing, Paths, as_list, is_one
 from tffs.fsspec._names import ABSENT, Place
 from tffs.fsspec._options import WRITE_OPTIONS, Options, check_choice, given, refuse
 from tffs.fsspec._reading import ReadFile
-from tffs.fsspec._transactions import Transaction, deferred_writer
+from tffs.fsspec._transactions import Transaction, Transactions, deferred_writer
 from tffs.fsspec._writing import Codec, TextWriteFile, WriteFile, logging_denials
 
 _WRITE_MODES: dict[str, WriteMode] = {"w": "overwrite", "a": "append", "x": "create"}
@@ -32,12 +30,11 @@ _WRITE_MODES: dict[str, WriteMode] = {"w": "overwrite", "a": "append", "x": "cre
 class Contents(Listing):
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
-        self._running: dict[int, Transaction] = {}  # By the thread that started each.
+        self._transactions = Transactions()
 
     @property
     def transaction(self) -> Transaction:
-        own = self._running.get(threading.get_ident())
-        return own if own and own.process == os.getpid() else Transaction(self, self._running)
+        return self._transactions.own() or Transaction(self, self._transactions)
 
     def start_transaction(self) -> Transaction:
         transaction = self.transaction
@@ -45,10 +42,7 @@ class Contents(Listing):
         return transaction
 
     def _transaction_to_join(self) -> Transaction | None:
-        """This thread's, or else another's: a library may write from threads of its own."""
-        running = self._running.copy()
-        candidates = (running.get(threading.get_ident()), *running.values())
-        return next((t for t in candidates if t and t.process == os.getpid()), None)
+        return self._transactions.to_join()
 
     def open(
         self,

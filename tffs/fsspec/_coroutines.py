@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import asyncio
+import contextvars
 import functools
 import queue
 import threading
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 from tffs._base.fork import ForkAware
-from tffs._base.threads import Latch, run_cancellable
+from tffs._base.threads import Latch, run_cancellable, start_thread, together
 
 R = TypeVar("R")
 
@@ -36,14 +38,11 @@ class _Pool(ForkAware):
         with self._lock:
             self._unfinished += 1
             if self._threads < min(self._unfinished, _MAX_THREADS):
-                # At exit no thread may start, and then the caller has to do the work.
-                with suppress(RuntimeError):
-                    threading.Thread(target=self._work, name="tffs-async", daemon=True).start()
-                    self._threads += 1
+                self._threads += start_thread("tffs-async", self._work)
             has_threads = self._threads > 0
         if has_threads:
             self._jobs.put(job)
-        else:
+        else:  # At exit no thread can start.
             self._run(job)
 
     def _run(self, job: Callable[[], None]) -> None:
@@ -63,13 +62,23 @@ class _Pool(ForkAware):
 
 
 _pool = _Pool()
+_bulk_of: WeakKeyDictionary[asyncio.AbstractEventLoop, dict[object, Any]] = WeakKeyDictionary()
+
+
+def _current_bulk(loop: asyncio.AbstractEventLoop) -> dict[object, Any]:
+    """Calls that start in one turn of a loop, as in `gather`, back off and give up together."""
+    if loop not in _bulk_of:
+        _bulk_of[loop] = {}
+        loop.call_soon(_bulk_of.pop, loop)
+    return _bulk_of[loop]
 
 
 async def in_thread(action: Callable[[], R]) -> R:
     """Await `action()`. Cancelling the task stops it at its next wait."""
     loop = asyncio.get_running_loop()
     future: asyncio.Future[R] = loop.create_future()
-    cancel = Latch()
+    cancel, bulk = Latch(), _current_bulk(loop)
+    action = functools.partial(contextvars.copy_context().run, action)
 
     def settle(setter: Callable[[Any], None], outcome: object) -> None:
         if not future.done():
@@ -79,7 +88,9 @@ async def in_thread(action: Callable[[], R]) -> R:
         if cancel.is_set():
             return
         try:
-            report = functools.partial(settle, future.set_result, run_cancellable(cancel, action))
+            with together(bulk):
+                result = run_cancellable(cancel, action)
+            report = functools.partial(settle, future.set_result, result)
         except BaseException as error:  # Raised again in the task that waits.
             report = functools.partial(settle, future.set_exception, error)
         with suppress(RuntimeError):  # The loop has closed, so nobody waits.

@@ -10,9 +10,10 @@ from contextlib import contextmanager
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
-from tffs._files.output import OutputFile, is_failure
+from tffs._files.callers import is_failure
+from tffs._files.output import OutputFile
 from tffs._plugins.handles import WriteMode, Writer
-from tffs.errors import InvalidArgumentError
+from tffs.errors import AbortedError, InvalidArgumentError, OpError
 from tffs.fsspec._names import Names, Place
 
 if TYPE_CHECKING:
@@ -55,13 +56,8 @@ class WriteFile(OutputFile):
         self.blocksize: int = fs.blocksize
         self.autocommit = autocommit
         self._codec = codec
-        self._awaits_commit = False
-        self._opened_by = threading.get_ident()
+        self._opened_by = threading.current_thread()
         super().__init__(place.plugin, place.url, mode, self._compressing(writer))
-
-    @property
-    def closed(self) -> bool:
-        return self._closed or self._awaits_commit
 
     @property
     def loc(self) -> int:
@@ -73,36 +69,39 @@ class WriteFile(OutputFile):
     def sync(self) -> None:
         """Publishes nothing."""
 
-    def close(self) -> None:
-        # A text wrapper closes its file on the way out of a failed `with`, before ours ends.
-        must_wait = self._in_with and self._may_be_failing()
-        if (self.autocommit and not must_wait) or self._failure is not None:
-            self._finish()
-        else:
-            self._awaits_commit = True
-
     def commit(self) -> None:
-        if self.closed or self._opened_by == threading.get_ident():
-            self._finish()
-        else:  # Another thread is still writing, and must not be cut short.
-            self.autocommit = True
+        self._in_turn(self._commit, at_once=True)
 
     def discard(self) -> None:
-        self.abort()
+        self._in_turn(self._discard)
+
+    def _commit(self) -> None:
+        self.autocommit = True
+        # If another thread is still writing, its own `close` publishes the file.
+        if self.closed or self._opened_by is threading.current_thread():
+            self._finish()
+
+    def _discard(self) -> None:
+        if self.closed or self._opened_by is threading.current_thread():
+            self._abort()
+        else:  # The thread that is still writing hears of it at its next call.
+            self._fail(AbortedError("another thread discarded it"))
 
     def _finish(self) -> None:
+        if not self.autocommit and self._failure is None:
+            self._close_waits = True
+            return
         with logging_denials():
-            super().close()
+            super()._finish()
 
     def _compressing(self, writer: Writer) -> Writer:
         return writer if self._codec is None else _CompressingWriter(writer, self._codec)
 
-    def _usable_writer(self) -> Writer:
-        if self._closed or self._awaits_commit:
-            raise InvalidArgumentError(f"{self.name}; write to closed file")
-        if self._writer is None:  # Written to again after it was saved at exit.
-            self._writer = self._compressing(super()._usable_writer())
-        return self._writer
+    def _reopen(self) -> Writer:
+        return self._compressing(super()._reopen())
+
+    def _closed_error(self) -> OpError:
+        return InvalidArgumentError(f"{self.name}; write to closed file")
 
     def _fail(self, error: BaseException) -> None:
         _log_if_denied(error)
@@ -112,7 +111,7 @@ class WriteFile(OutputFile):
         if self.autocommit:
             super()._drop()
         else:
-            self.abort()
+            self._abort()
 
     def __reduce__(self) -> tuple[Any, ...]:
         raise TypeError(f"{self.name}; a file that is open for writing cannot be pickled")

@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-import errno
 import io
 import os
 from contextlib import suppress
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
-from tffs._base.os_errors import errno_error
 from tffs._base.paths import AnyPath
 from tffs._env import default_registry
 from tffs._files.exit import SavedAtExit
 from tffs._files.input import InputFile
-from tffs._files.output import is_failure
 from tffs._plugins.handles import WriteMode
 from tffs.errors import InvalidArgumentError, OutOfRangeError, PermissionDeniedError
-from tffs.gfile._streams import LateOutput, Moment, decode_whole_characters, open_input
+from tffs.gfile._streams import LazyOutput, decode_whole_characters, open_input
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer, WriteableBuffer
@@ -28,7 +25,7 @@ _MODES = ("r", "w", "a", "r+", "w+", "a+")
 
 
 class GFile(SavedAtExit):
-    """A file that opens on first use, for one thread at a time.
+    """A file that opens on first use. Threads may share it, and each `write` lands whole.
 
     Reads give `bytes` if `mode` has a `b`, else `str`. Counts and positions are always bytes.
     The `+` modes have a separate reader and writer; `tell` and `seek` are the reader's.
@@ -48,13 +45,22 @@ class GFile(SavedAtExit):
             )
         self._input: InputFile | None = None
         self._known_size = 0  # The input is at least this long.
-        self._output: LateOutput | None = None
-        self._opened = Moment()
         self._closed = False
-        self._in_with = False
-        self._close_waits = False  # Closed, but the end of the `with` decides on publishing.
-        if self._access != "r":  # A text wrapper may hold back every byte until exit.
-            self._save_at_exit()
+        self._output: LazyOutput | None = None
+        if self._access != "r":
+            write_mode: WriteMode = "append" if "a" in self._access else "overwrite"
+            self._output = LazyOutput(name, write_mode, creates=self._access != "r+")
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A file that has not been used can be pickled."""
+        is_used = self._output is not None and self._output.is_used
+        return {**vars(self), "_output": self._output if is_used else None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        GFile.__init__(self, state["_name"], state["_mode"])
+        vars(self).update(state, _output=state["_output"] or self._output)
+        if self._closed and self._output is not None and not self._output.is_used:
+            self._output.abort()
 
     def __repr__(self) -> str:
         return f"<GFile name={self._name!r} mode={self._mode!r}>"
@@ -69,7 +75,7 @@ class GFile(SavedAtExit):
 
     @property
     def closed(self) -> bool:
-        return self._closed
+        return self._closed if self._output is None else self._output.closed
 
     def readable(self) -> bool:
         return self._access not in ("w", "a")
@@ -102,8 +108,9 @@ class GFile(SavedAtExit):
         if self._input is None:
             if not self.readable():
                 raise PermissionDeniedError(self._about("File isn't open for reading"))
-            self._input = open_input(*default_registry().resolve(self._name), whole)
-            self._known_size = 0
+            opened = open_input(*default_registry().resolve(self._name), whole)
+            if self._input is None:  # Another thread may have opened it meanwhile.
+                self._input, self._known_size = opened, 0
         return self._input
 
     def read(self, n: int | None = -1) -> Any:
@@ -152,7 +159,7 @@ class GFile(SavedAtExit):
     def tell(self) -> int:
         if self.readable():
             return self._reader().tell()
-        return (self._output or self._writer()).tell()
+        return self._writer().tell()
 
     def seek(self, offset: int | None = None, whence: int = 0, position: int | None = None) -> None:
         """Move the read position. `position` is the old name of `offset`.
@@ -181,17 +188,10 @@ class GFile(SavedAtExit):
 
     # Writing
 
-    def _writer(self) -> LateOutput:
-        if not self.writable():
+    def _writer(self) -> LazyOutput:
+        if self._output is None:
             raise PermissionDeniedError(self._about("File isn't open for writing"))
-        if self._closed:
-            raise errno_error(errno.EBADF, os.fsdecode(self._name), "the file is closed")
-        return self._output or self._open_output()
-
-    def _open_output(self) -> LateOutput:
-        mode: WriteMode = "append" if "a" in self._access else "overwrite"
-        self._output = LateOutput(*default_registry().resolve(self._name), mode, self._opened)
-        return self._output
+        return self._output.opened()
 
     def write(self, file_content: str | ReadableBuffer) -> None:
         """Write bytes, or a `str` as UTF-8, in any mode."""
@@ -201,7 +201,7 @@ class GFile(SavedAtExit):
 
     def flush(self) -> None:
         """Publish what was written so far."""
-        if self._output is not None and not self._closed:
+        if self._output is not None and not self._output.closed:
             self._output.flush()
 
     # Closing
@@ -209,41 +209,23 @@ class GFile(SavedAtExit):
     def close(self) -> None:
         """Publish the file. An unused `w` or `a` file is created."""
         self._close_input()
-        if self._closed:
-            return
-        # A text wrapper closes its file on the way out of a failed `with`, before ours ends.
-        failing = self._in_with and self._opened.failed_since()
-        if failing and (self._output is None or self._output.all_or_nothing):
-            self._closed = self._close_waits = True
-        else:
-            self._publish()
+        if self._output is not None:
+            self._output.close()
 
     def abort(self) -> None:
         """Close the file and publish nothing more."""
         self._close_input()
-        self._closed, self._close_waits = True, False
         if self._output is not None:
             self._output.abort()
 
     def _close_input(self) -> None:
-        source, self._input = self._input, None
+        source, self._input, self._closed = self._input, None, True
         if source is not None:
             source.close()
 
-    def _publish(self) -> None:
-        if self._output is None and self._access[0] != "r" and not self._opened.is_inherited():
-            self._open_output()
-        self._closed = True
-        if self._output is not None:
-            self._output.close()
-
-    def _before_exit(self) -> bool:
-        if self._opened.is_inherited():
-            self.abort()
-        return not self._closed
-
     def __enter__(self: _Self) -> _Self:
-        self._in_with = True
+        if self._output is not None and not self._output.closed:
+            self._output.__enter__()
         return self
 
     def __exit__(
@@ -252,14 +234,9 @@ class GFile(SavedAtExit):
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        close_waited, self._close_waits, self._in_with = self._close_waits, False, False
-        if is_failure(error):
-            self._closed = True
-            if self._output is not None:
-                self._output.__exit__(kind, error, traceback)
-        elif close_waited:
-            self._publish()
-        self.close()
+        self._close_input()
+        if self._output is not None:
+            self._output.__exit__(kind, error, traceback)
 
     def _about(self, cause: str) -> str:
         return f"{os.fsdecode(self._name)}; {cause}"

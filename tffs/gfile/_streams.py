@@ -7,10 +7,12 @@ import errno
 import os
 
 from tffs._base.os_errors import errno_error
+from tffs._base.paths import AnyPath
+from tffs._env import default_registry
 from tffs._files.input import InputFile
-from tffs._files.output import OutputFile, _handled_exception
+from tffs._files.output import OutputFile
 from tffs._plugins.filesystem import FileSystem
-from tffs._plugins.handles import BytesReader, Reader, WriteMode
+from tffs._plugins.handles import BytesReader, Reader, WriteMode, Writer
 
 
 def open_input(fs: FileSystem, path: str, whole: bool) -> InputFile:
@@ -48,28 +50,40 @@ def decode_whole_characters(data: bytes, source: InputFile) -> str:
     return text
 
 
+class LazyOutput(OutputFile):
+    """Opens on first use, as TensorFlow's files do. Until then even its path is not looked at."""
+
+    def __init__(self, path: AnyPath, mode: WriteMode, *, creates: bool) -> None:
+        """`creates` says whether closing it unused makes the file."""
+        self.is_used = False
+        self._path = path
+        self._creates = creates
+        self._prepare(os.fsdecode(path), mode)
+        self._closed = False
+
+    def opened(self) -> LazyOutput:
+        if not self.is_used:
+            self._in_turn(self._open)
+        return self
+
+    def _open(self) -> None:
+        self._usable_writer()
+
+    def _reopen(self) -> Writer:
+        if self.is_used:
+            return super()._reopen()
+        self._fs, self.name = default_registry().resolve(self._path)
+        writer = self._fs.open_write(self.name, self._write_mode)
+        self._use(writer)
+        self.is_used, self._inherited = True, False
+        return writer
+
+    def _finish(self) -> None:
+        if self._creates and not (self.is_used or self._inherited or self._closed):
+            self._close_waits = False
+            self._open()
+        super()._finish()
+
+
 class Moment:
-    """A point in a program, to tell the failures that began after it."""
-
-    def __init__(self) -> None:
-        self.handling = _handled_exception()
-        self._process = os.getpid()
-
-    def is_inherited(self) -> bool:
-        return self._process != os.getpid()
-
-    def failed_since(self) -> bool:
-        return _handled_exception() not in (None, self.handling)
-
-
-class LateOutput(OutputFile):
-    """An `OutputFile` that counts as opened at an earlier moment."""
-
-    def __init__(self, fs: FileSystem, path: str, mode: WriteMode, opened: Moment) -> None:
-        super().__init__(fs, path, mode)
-        self._handling_at_open = opened.handling
-
-    @property
-    def all_or_nothing(self) -> bool:
-        """Whether the old contents stay until this file is published."""
-        return self._all_or_nothing
+    """Unused, but a released pickle of a `GFile` names it."""
