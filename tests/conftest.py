@@ -1,6 +1,7 @@
 """Keeps every client on loopback, and gives tests a fake clock, a fake GCS and an Env on both."""
 
 import os
+import signal
 
 import pytest
 from hypothesis import settings
@@ -29,6 +30,12 @@ if not _REAL_BUCKET:
         DO_NOT_TRACK="1",
         DISABLE_GCS_PYTHON_CLIENT_OTEL_BUCKET_METADATA="true",
     )
+
+# Under `nohup` or `&` these signals are ignored, and a test's child would inherit that. It does
+# not inherit a handler.
+for _signal in (signal.SIGINT, signal.SIGHUP):
+    if signal.getsignal(_signal) is signal.SIG_IGN:
+        signal.signal(_signal, lambda *_: None)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
