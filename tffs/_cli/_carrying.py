@@ -65,7 +65,7 @@ def _raise_if_hopeless(step: Step, error: OpError) -> None:
 
 
 def copy_step(step: Step, report: Progress, overwrite: bool = True) -> None:
-    copy_file(*step.source, *step.target, overwrite=overwrite, progress=report)
+    copy_file(step.source, step.target, overwrite=overwrite)  # type: ignore[arg-type]
 
 
 def why_not_copied(source: Place, is_directory: bool, length: int) -> str | None:

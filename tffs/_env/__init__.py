@@ -8,15 +8,15 @@ from collections.abc import Callable, Iterable
 from types import ModuleType
 from typing import TypeVar
 
-from tffs._base import temp as _temp
 from tffs._base.clock import Clock
 from tffs._base.os_errors import errno_error
 from tffs._base.paths import AnyPath
 from tffs._base.status import OK, Status, StatusOr, attempt, status_from
-from tffs._base.threads import parallel_map
+from tffs._base.temp import create_temp_file, temp_directories
 from tffs._env.files import DeleteResult, RandomAccessFile, WritableFile, as_bytes
 from tffs._files.output import OutputFile
-from tffs._ops import transfer as _transfer
+from tffs._ops.bulk import map_outcomes
+from tffs._ops.transfer import copy_file, pour
 from tffs._ops.tree import undeleted_counts
 from tffs._plugins.filesystem import FileSystem
 from tffs._plugins.handles import FileStat
@@ -90,7 +90,10 @@ class Env:
             raise TypeError("paths_exist takes a list of paths; for one path use path_exists")
         paths = list(paths)
         workers = (self._on(path, lambda fs, _: fs.concurrency).value_or(1) for path in paths)
-        return parallel_map(self.path_exists, paths, max(workers, default=1))
+        outcomes = map_outcomes(
+            lambda path: self.path_exists(path).raise_if_error(), paths, max(workers, default=1)
+        )
+        return [OK if error is None else status_from(error) for error in outcomes]
 
     def is_directory(self, path: AnyPath) -> Status:
         """OK for a directory, FAILED_PRECONDITION for a file."""
@@ -126,9 +129,7 @@ class Env:
 
     def write_file(self, path: AnyPath, data: bytes | bytearray | memoryview | str) -> Status:
         chunks = [as_bytes(data)]
-        return self._on(
-            path, lambda fs, p: _transfer.pour(chunks, fs.open_write(p, "overwrite"))
-        ).status
+        return self._on(path, lambda fs, p: pour(chunks, fs.open_write(p, "overwrite"))).status
 
     def new_random_access_file(self, path: AnyPath) -> StatusOr[RandomAccessFile]:
         return self._on(path, lambda fs, p: RandomAccessFile(fs.open_read(p), p))
@@ -174,9 +175,8 @@ class Env:
 
     def copy_file(self, src: AnyPath, dst: AnyPath) -> Status:
         """Copy a file, also between filesystems. It replaces a file at `dst`."""
-        return self._on(
-            src, lambda fs, p: _transfer.copy_file(fs, p, *self._registry.resolve(dst))
-        ).status
+        resolve = self._registry.resolve
+        return attempt(lambda: copy_file(resolve(src), resolve(dst))).status
 
     def rename_file(self, src: AnyPath, dst: AnyPath) -> Status:
         """Move a file within one filesystem. It replaces a file at `dst`."""
@@ -189,11 +189,11 @@ class Env:
     # Temporary files and time
 
     def get_local_temp_directories(self) -> list[str]:
-        return _temp.temp_directories()
+        return temp_directories()
 
     def get_temp_file_name(self, extension: str = "") -> str:
         """Create an empty local temporary file, and return its path."""
-        return _temp.create_temp_file(extension)
+        return create_temp_file(extension)
 
     def now_nanos(self) -> int:
         return self._clock.now_nanos()

@@ -13,6 +13,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 OUT_OF_REACH = (UnavailableError, DeadlineExceededError)
+_FAILURES_OF_AN_OUTAGE = 3
 
 
 def returning_errors(function: Callable[[T], R]) -> Callable[[T], R | OpError]:
@@ -56,13 +57,14 @@ class Outage:
     """Tells a store that is down from one file that keeps failing. Threads share it.
 
     Once a call has run out of retries, no other starts until those under way have ended or one
-    of them has succeeded. If none did, `error` is set, and no call starts again.
+    of them has succeeded. If none did, and several have failed so, `error` is set for good.
     """
 
     def __init__(self) -> None:
         self.error: OpError | None = None
         self._lock = threading.Lock()  # Guards all fields.
         self._running = 0
+        self._failed_in_a_row = 0
         self._suspected: OpError | None = None
         self._decided = Latch()
 
@@ -87,15 +89,17 @@ class Outage:
     def _leave(self, outcome: object) -> None:
         with self._lock:
             self._running -= 1
-            if isinstance(outcome, OUT_OF_REACH) and self._suspected is None:
-                self._decided, self._suspected = Latch(), outcome
-            if self._suspected is None:
-                return
-            if not isinstance(outcome, OpError):
-                self._suspected = None
-                self._decided.set()
-            elif not self._running:
-                self.error = self._suspected
+            if isinstance(outcome, OUT_OF_REACH):
+                self._failed_in_a_row += 1
+                if self._suspected is None:
+                    self._decided, self._suspected = Latch(), outcome
+            elif not isinstance(outcome, OpError):
+                self._failed_in_a_row = 0
+            if self._suspected is not None and not (self._running and self._failed_in_a_row):
+                if self._failed_in_a_row >= _FAILURES_OF_AN_OUTAGE:
+                    self.error = self._suspected
+                else:
+                    self._suspected = None
                 self._decided.set()
 
 

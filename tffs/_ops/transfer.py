@@ -1,38 +1,48 @@
-"""Copying a file, within one filesystem or between two."""
+"""Copying one file, within one filesystem or between two."""
 
 from __future__ import annotations
 
 import errno
+import os
+import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import TYPE_CHECKING
 
 from tffs._base.os_errors import errno_error
-from tffs._base.paths import child_path
 from tffs._base.threads import raise_if_cancelled
+from tffs._ops.location import Location
 from tffs._plugins.handles import Reader, Writer
-from tffs.errors import InvalidArgumentError
+from tffs._plugins.transfer import Transfer
+from tffs.errors import DataLossError
 
 if TYPE_CHECKING:
     from tffs._plugins.filesystem import FileSystem
 
 Progress = Callable[[int], object]
 
-_CHUNK_BYTES = 2 << 20
+_NOTE_SECONDS = 7 * 86400  # GCS forgets a resumable upload after as long.
 
 
-def read_chunks(reader: Reader, progress: Progress | None = None) -> Iterator[bytes]:
-    """A whole file, piece by piece. `progress` gets the length of each piece."""
-    offset = 0
-    while True:
-        raise_if_cancelled()
-        chunk = reader.read(offset, _CHUNK_BYTES)
+def read_chunks(
+    reader: Reader, progress: Progress | None = None, offset: int = 0
+) -> Iterator[bytes]:
+    """One version of a file, piece by piece. `progress` gets the length of each piece."""
+    raise_if_cancelled()
+    for chunk in reader.iter_version(offset):
         yield chunk
         if progress is not None:
             progress(len(chunk))
-        if len(chunk) < _CHUNK_BYTES:
-            return
-        offset += len(chunk)
+        raise_if_cancelled()
+
+
+def crc32c(chunks: Iterable[bytes]) -> int:
+    import google_crc32c  # Most local commands need nothing of Google's.
+
+    checksum = 0
+    for chunk in chunks:
+        checksum = google_crc32c.extend(checksum, chunk)
+    return checksum
 
 
 def pour(chunks: Iterable[bytes], writer: Writer) -> None:
@@ -46,6 +56,61 @@ def pour(chunks: Iterable[bytes], writer: Writer) -> None:
     writer.close()
 
 
+class FileTransfer(Transfer):
+    """The transfer of an open file. With a `key`, `checksum` is what proves the bytes held."""
+
+    checksum: int | None = None
+
+    def __init__(self, reader: Reader, path: str, progress: Progress | None = None) -> None:
+        self.size = reader.size_hint()
+        self._reader = reader
+        self._path = path
+        self._progress = progress
+
+    def chunks(self, held: Iterable[bytes] = ()) -> Iterator[bytes]:
+        offset = checksum = 0
+        for chunk in held:
+            import google_crc32c
+
+            offset, checksum = offset + len(chunk), google_crc32c.extend(checksum, chunk)
+        self.stored(offset)
+        for chunk in read_chunks(self._reader, offset=offset):
+            if offset:
+                checksum = google_crc32c.extend(checksum, chunk)
+            yield chunk
+        if offset and checksum != self.checksum:
+            raise DataLossError(f"{self._path}; the part that was copied earlier does not match")
+
+    def stored(self, count: int) -> None:
+        if self._progress is not None and count:
+            self._progress(count)
+
+    def load_note(self) -> str | None:
+        with suppress(OSError, ValueError), open(self._note_path(), encoding="utf-8") as file:
+            return file.read() or None
+        return None
+
+    def save_note(self, note: str | None) -> None:
+        if self.key is None:
+            return
+        path = self._note_path()
+        with suppress(OSError):  # Without the note, the next try only has to start again.
+            if note is None:
+                os.unlink(path)
+                return
+            os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
+            fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+            with open(fd, "w", encoding="utf-8") as file:
+                file.write(note)
+            for entry in list(os.scandir(os.path.dirname(path))):
+                if entry.stat().st_mtime < time.time() - _NOTE_SECONDS:
+                    os.unlink(entry)
+
+    def _note_path(self) -> str:
+        state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+        return os.path.join(state, "tffs", "uploads", str(self.key))
+
+
 def is_onto_itself(fs: FileSystem, src: str, dst: str, overwrite: bool) -> bool:
     """Whether a copy or rename has nothing to do. It still raises what the real one would."""
     if fs.canonical(src) != fs.canonical(dst):
@@ -57,50 +122,20 @@ def is_onto_itself(fs: FileSystem, src: str, dst: str, overwrite: bool) -> bool:
 
 
 def stream_file(
-    source: FileSystem,
-    src: str,
-    target: FileSystem,
-    dst: str,
-    *,
-    overwrite: bool = True,
-    progress: Progress | None = None,
+    source: FileSystem, src: str, target: FileSystem, dst: str, *, overwrite: bool = True
 ) -> None:
     """Copy a file through this process, in bounded memory. It appears whole or not at all."""
     with closing(source.open_read(src)) as reader:
-        chunks = read_chunks(reader, progress)
-        target.write_whole(dst, chunks, size=reader.size_hint(), overwrite=overwrite)
+        target.write_transfer(dst, FileTransfer(reader, src), overwrite=overwrite)
 
 
-def copy_file(
-    source: FileSystem,
-    src: str,
-    target: FileSystem,
-    dst: str,
-    *,
-    overwrite: bool = True,
-    progress: Progress | None = None,
-) -> None:
-    """Copy a file the best way. `progress` hears only of bytes that pass through here."""
-    if source is target:
-        source.copy_file(src, dst, overwrite=overwrite)
+def copy_file(source: Location, target: Location, *, overwrite: bool = True) -> None:
+    """Copy a file, within its store if the target is there too."""
+    if source.fs is target.fs:
+        source.fs.copy_file(source.path, target.path, overwrite=overwrite)
     else:
-        stream_file(source, src, target, dst, overwrite=overwrite, progress=progress)
+        stream_file(*source, *target, overwrite=overwrite)
 
 
 def path_inside(fs: FileSystem, directory: str, name: str) -> str:
-    """Join a name from another listing to a directory of `fs`. The empty name is the directory.
-
-    Raises:
-        InvalidArgumentError: the name would lead out of `directory`, or onto another's place.
-    """
-    if not name:
-        return directory
-    if fs.implicit_directories:  # Names are literal there, `..` too.
-        return child_path(directory, name)
-    name = name.removesuffix("/")  # A directory may come with its slash.
-    if "\0" in name or any(part in ("", ".", "..") for part in name.split("/")):
-        raise InvalidArgumentError(
-            f"{name!r}; this name has an empty, '.' or '..' part, so it has no place under "
-            f"{directory}; copy it by itself to a name of your choice"
-        )
-    return child_path(directory, name)
+    return Location(fs, directory).place_for(name, Location(fs, name)).path

@@ -1,61 +1,33 @@
-"""Operations on whole directories, built on any plugin's seven methods."""
+"""Deleting and renaming within one filesystem, from any plugin's methods."""
 
 from __future__ import annotations
 
 import errno
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from tffs._base.os_errors import errno_error
 from tffs._base.paths import as_directory, child_path
 from tffs._base.threads import parallel_map
+from tffs._ops.bulk import OUT_OF_REACH, map_outcomes
 from tffs._ops.bulk import returning_errors as returning_errors
+from tffs._ops.location import Location, deepest_first, is_directory_name
+from tffs._ops.location import exists as exists
+from tffs._ops.location import means_absent as means_absent
+from tffs._ops.walk import list_if_there as list_if_there
+from tffs._ops.walk import walk
 from tffs._plugins.handles import FileStat
-from tffs.errors import InvalidArgumentError, NotFoundError, OpError
+from tffs.errors import (
+    AbortedError,
+    InvalidArgumentError,
+    NotFoundError,
+    OpError,
+    PermissionDeniedError,
+)
 
 if TYPE_CHECKING:
     from tffs._plugins.filesystem import FileSystem
-
-
-def means_absent(error: OpError) -> bool:
-    """Whether a lookup failed because nothing is there, rather than by a denial or an outage."""
-    # Nothing can be below a file, behind a link to itself, or at a name too long to store.
-    impossible = (errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
-    return isinstance(error, NotFoundError) or error.errno in impossible
-
-
-def list_if_there(fs: FileSystem, path: str) -> list[tuple[str, FileStat]]:
-    """A directory's entries; none if it has vanished or is a file."""
-    try:
-        return list(fs.list_dir(path))
-    except OpError as error:
-        if means_absent(error):
-            return []
-        raise
-
-
-def _list_unless_gone(fs: FileSystem, path: str) -> list[tuple[str, FileStat]]:
-    """For a directory that was just listed, so that a path too long to open is no absence."""
-    try:
-        return list(fs.list_dir(path))
-    except (NotFoundError, NotADirectoryError):
-        return []
-
-
-def list_recursive(fs: FileSystem, path: str, directories: bool) -> Iterator[tuple[str, FileStat]]:
-    prefixes, listings = [""], [list(fs.list_dir(path))]
-    while prefixes:
-        deeper = []
-        for prefix, listing in zip(prefixes, listings, strict=True):
-            for name, stat in listing:
-                if stat.is_directory and not stat.is_link:
-                    deeper.append(as_directory(prefix + name))
-                if directories or not stat.is_directory:
-                    yield prefix + name, stat
-        prefixes = deeper
-        listings = parallel_map(
-            lambda prefix: _list_unless_gone(fs, child_path(path, prefix)), prefixes, fs.concurrency
-        )
 
 
 def raise_undeleted(files: Sequence[OpError], dirs: Sequence[OpError]) -> None:
@@ -71,9 +43,50 @@ def undeleted_counts(error: OSError) -> tuple[int, int]:
     return counts
 
 
-def real_failures(outcomes: Sequence[OpError | None]) -> list[OpError]:
+def real_failures(outcomes: Iterable[OpError | None]) -> list[OpError]:
     """The errors of deletes, but for those that say the path is gone anyway."""
     return [e for e in outcomes if e is not None and not isinstance(e, NotFoundError)]
+
+
+def changed_error(path: str) -> OpError:
+    return AbortedError(f"{path}; it has changed, so it was not deleted")
+
+
+def delete_unchanged(fs: FileSystem, files: Sequence[tuple[str, FileStat]]) -> list[OpError | None]:
+    """Delete each file if it still has this stat, and give its error or None."""
+
+    def has_version(stat: FileStat) -> bool:
+        return stat.version is not None and not stat.is_link  # A link has its file's version.
+
+    def delete(file: tuple[str, FileStat]) -> None:
+        path, stat = file
+        if not stat.is_link and fs.stat(path)[:2] != stat[:2]:  # Length and time.
+            raise changed_error(path)
+        fs.delete_file(path)
+
+    versions = [(path, str(stat.version)) for path, stat in files if has_version(stat)]
+    others = [file for file in files if not has_version(file[1])]
+    if others:
+        fs.flush_caches()  # No delete may decide from a remembered stat.
+    by_version = iter(fs.delete_versions(versions) if versions else ())
+    by_looking = iter(map_outcomes(delete, others, fs.concurrency))
+    return [next(by_version if has_version(stat) else by_looking) for _, stat in files]
+
+
+def delete_directories(
+    top: Location, names: Iterable[str]
+) -> Iterator[tuple[Location, OpError | None]]:
+    """Delete emptied directories of a tree, and give each with its error or None."""
+    outage = None
+    for level in deepest_first(names):
+        locations = [top.child(name) for name in level]
+        paths = [location.path for location in locations]
+        errors: Sequence[OpError | None] = [outage] * len(paths)
+        if outage is None:
+            errors = map_outcomes(top.fs.delete_dir, paths, top.fs.concurrency)
+        if isinstance(errors[-1], OUT_OF_REACH):
+            outage = errors[-1]
+        yield from zip(locations, errors, strict=True)
 
 
 def delete_recursively(fs: FileSystem, path: str) -> None:
@@ -84,21 +97,17 @@ def delete_recursively(fs: FileSystem, path: str) -> None:
             raise_undeleted([error], [])
     files, dirs = _split_tree(fs, path)
     file_errors = real_failures(fs.delete_files([child_path(path, name) for name in files]))
-    return raise_undeleted(file_errors, _delete_dirs(fs, path, dirs))
+    return raise_undeleted(file_errors, _delete_all(fs, path, dirs))
 
 
 def _split_tree(fs: FileSystem, path: str) -> tuple[list[str], list[str]]:
     """The files and links below `path`, and the directories with parents first."""
-    files: list[str] = []
-    dirs: list[str] = []
-    for name, stat in fs.list_recursive(path, directories=True):
-        (dirs if stat.is_directory and not stat.is_link else files).append(name)
-    return files, sorted(dirs)
+    names = sorted(name for name, _ in walk(Location(fs, path)))
+    return [n for n in names if not is_directory_name(n)], list(filter(is_directory_name, names))
 
 
-def _delete_dirs(fs: FileSystem, root: str, names: list[str]) -> list[OpError]:
-    paths = [*(child_path(root, name) for name in reversed(names)), root]
-    return real_failures([returning_errors(fs.delete_dir)(path) for path in paths])
+def _delete_all(fs: FileSystem, path: str, dirs: list[str]) -> list[OpError]:
+    return real_failures(error for _, error in delete_directories(Location(fs, path), ["", *dirs]))
 
 
 def check_dir_rename(fs: FileSystem, src: str, dst: str) -> bool:
@@ -126,19 +135,28 @@ def rename_dir(fs: FileSystem, src: str, dst: str) -> None:
     if not exists(fs, dst):
         fs.create_dir(dst)
     for name in dirs:
-        fs.make_dirs(child_path(dst, name))
+        fs.make_dirs(child_path(dst, name.removesuffix("/")))
     parallel_map(
         lambda name: fs.rename_file(child_path(src, name), child_path(dst, name)),
         files,
         fs.concurrency,
     )
-    raise_undeleted([], _delete_dirs(fs, src, dirs))
+    raise_undeleted([], _delete_all(fs, src, dirs))
 
 
-def exists(fs: FileSystem, path: str) -> bool:
-    """Whether anything is at `path`. A denial or an outage is raised, never taken for "no"."""
-    try:
-        fs.is_directory(path)
-    except (NotFoundError, NotADirectoryError):
-        return False
-    return True
+def rename_entry(source: Location, dst: str, overwrite: bool) -> None:
+    """Rename whatever has this name: a file, a directory, or in a bucket both."""
+    fs, src = source
+    if not (fs.implicit_directories and source.has_names_below()):
+        try:
+            return fs.rename_file(src, dst, overwrite=overwrite)
+        except IsADirectoryError:
+            if not source.has_names_below():
+                raise
+    with suppress(PermissionDeniedError):  # The right to create does not need the right to look.
+        if not overwrite and exists(fs, dst):
+            raise errno_error(errno.EEXIST, dst)
+    if not fs.implicit_directories or fs.is_directory(src):
+        return fs.rename_dir(src, dst)
+    fs.rename_dir(as_directory(src), dst)
+    return fs.rename_file(src, dst.removesuffix("/"), overwrite=overwrite)

@@ -8,17 +8,19 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from typing import Any
 
-from tffs._base import paths as _paths
 from tffs._base.clock import Clock
 from tffs._base.os_errors import errno_error
-from tffs._ops import glob as _glob
-from tffs._ops import transfer as _transfer
-from tffs._ops import tree as _tree
+from tffs._base.paths import clean, parent_path, split_scheme, translate_name
 from tffs._ops.bulk import map_outcomes
+from tffs._ops.glob import Pattern, expand_pattern, glob_by_level
+from tffs._ops.location import Location
+from tffs._ops.transfer import is_onto_itself, pour, stream_file
+from tffs._ops.tree import changed_error, delete_recursively, delete_unchanged, rename_dir
+from tffs._ops.walk import by_level
 from tffs._plugins.finding import Finding
 from tffs._plugins.handles import FileStat, Reader, WriteMode, Writer, read_slice
 from tffs._plugins.transfer import Transfer
-from tffs.errors import AbortedError, AlreadyExistsError, NotFoundError, OpError, UnimplementedError
+from tffs.errors import AlreadyExistsError, NotFoundError, OpError, UnimplementedError
 
 
 class FileSystem(ABC):
@@ -107,11 +109,11 @@ class FileSystem(ABC):
 
     def translate_name(self, path: str) -> str:
         """The store's own name for `path`."""
-        return _paths.translate_name(path)
+        return translate_name(path)
 
     def canonical(self, path: str) -> str:
         """A spelling of `path` that is equal for all paths that name the same place."""
-        return _paths.clean("/" + _paths.split_scheme(path)[1])
+        return clean("/" + split_scheme(path)[1])
 
     def local_name(self, path: str) -> str | None:
         """The operating system's name for `path`, or None if it is no local path."""
@@ -166,7 +168,7 @@ class FileSystem(ABC):
                 is_directory = self.is_directory(place)
                 break
             missing.append(place)
-            place = _paths.parent_path(place)
+            place = parent_path(place)
         for place in reversed(missing):
             with suppress(AlreadyExistsError):  # Someone else made it meanwhile.
                 self.create_dir(place)
@@ -190,7 +192,7 @@ class FileSystem(ABC):
         self, path: str, chunks: Iterable[bytes], *, size: int = 0, overwrite: bool = True
     ) -> None:
         """Write a file that appears whole or not at all. `size` is the expected length."""
-        _transfer.pour(chunks, self.open_write(path, "overwrite" if overwrite else "create"))
+        pour(chunks, self.open_write(path, "overwrite" if overwrite else "create"))
 
     def write_transfer(self, path: str, transfer: Transfer, *, overwrite: bool = True) -> None:
         """Like `write_whole`, for a store that can tell its progress, or resume a killed copy."""
@@ -199,21 +201,24 @@ class FileSystem(ABC):
 
     def copy_file(self, src: str, dst: str, *, overwrite: bool = True) -> None:
         """Copy one file. A failure changes neither path, nor does copying onto itself."""
-        if not _transfer.is_onto_itself(self, src, dst, overwrite):
-            _transfer.stream_file(self, src, self, dst, overwrite=overwrite)
+        if not is_onto_itself(self, src, dst, overwrite):
+            stream_file(self, src, self, dst, overwrite=overwrite)
 
     def rename_file(self, src: str, dst: str, *, overwrite: bool = True) -> None:
         """Move one file. A directory on either side is `IsADirectoryError`."""
-        if not _transfer.is_onto_itself(self, src, dst, overwrite):
+        if not is_onto_itself(self, src, dst, overwrite):
+            self.flush_caches()  # A remembered stat could name another version.
+            copied = self.stat(src)
             self.copy_file(src, dst, overwrite=overwrite)
-            self.delete_file(src)
+            for error in filter(None, delete_unchanged(self, [(src, copied)])):
+                raise error
 
     def rename_dir(self, src: str, dst: str) -> None:
         """Move a directory to `dst`, which must be missing or an empty directory.
 
         After a failure every file is at its source or at its destination.
         """
-        _tree.rename_dir(self, src, dst)
+        rename_dir(self, src, dst)
 
     def list_recursive(
         self, path: str, *, directories: bool = False, details: bool = False
@@ -223,11 +228,21 @@ class FileSystem(ABC):
         `directories` adds the directories, and `details` asks for `FileStat.details`. A link
         to a directory counts as a directory, and is not entered. Raises as `list_dir` does.
         """
-        return _tree.list_recursive(self, path, directories)
+        return by_level(Location(self, path), directories)
 
     def glob(self, pattern: str) -> Mapping[str, FileStat]:
         """The paths that match. `*`, `?` and `[a-c]` stop at `/`, and `\\` escapes."""
-        return _glob.glob_by_level(self, pattern)
+        return glob_by_level(self, pattern)
+
+    def expand_pattern(
+        self, pattern: Pattern, *, details: bool = False
+    ) -> Iterable[tuple[str, FileStat]]:
+        """`glob` for the command and fsspec, whose patterns may have `**`.
+
+        Override it if the store can filter a listing; `pattern.select` then checks the result.
+        A path that is both a file and a directory comes twice.
+        """
+        return expand_pattern(self, pattern, details)
 
     def delete_files(self, paths: Sequence[str]) -> list[OpError | None]:
         """Delete each file, and give its error or None."""
@@ -243,7 +258,7 @@ class FileSystem(ABC):
         def delete(file: tuple[str, str]) -> None:
             path, version = file
             if self.stat(path).version != version:
-                raise AbortedError(f"{path}; it has changed, so it was not deleted")
+                raise changed_error(path)
             self.delete_file(path)
 
         self.flush_caches()  # No delete may decide from a remembered stat.
@@ -256,7 +271,7 @@ class FileSystem(ABC):
             NotFoundError: nothing exists at `path`.
             OpError: the first failure, once all else is deleted.
         """
-        _tree.delete_recursively(self, path)
+        delete_recursively(self, path)
 
     def diagnose(self, path: str, report: Callable[[Finding], None]) -> None:
         """For `tffs doctor`: try at `path` what the plugin relies on, and report each outcome."""

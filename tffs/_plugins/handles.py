@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
 WriteMode = Literal["overwrite", "append", "create"]
+
+CHUNK_BYTES = 2 << 20
 
 
 class FileStat(NamedTuple):
@@ -58,6 +60,19 @@ class Reader(ABC):
     @abstractmethod
     def size(self) -> int:
         """The number of bytes that `read` can return."""
+
+    def iter_version(self, offset: int = 0) -> Iterator[bytes]:
+        """The file from `offset` on, in pieces of 2 MiB, for a copy. Raises as `read` does.
+
+        A store whose files can change under an open reader overrides this, and raises
+        `AbortedError` before the end if the pieces may not all be of one version.
+        """
+        while True:
+            chunk = self.read(offset, CHUNK_BYTES)
+            yield chunk
+            if len(chunk) < CHUNK_BYTES:
+                return
+            offset += len(chunk)
 
     def size_hint(self) -> int:
         """About `size`, for a reader to which the exact figure is dear."""

@@ -13,6 +13,7 @@ from types import ModuleType
 from tffs._base.clock import Clock
 from tffs._base.fork import ForkAware
 from tffs._base.paths import SCHEME, AnyPath, as_text, split_scheme
+from tffs._ops.location import Location
 from tffs._plugins.entry_points import InstalledPlugin, all_installed, find_installed
 from tffs._plugins.filesystem import FileSystem
 from tffs.errors import (
@@ -24,6 +25,7 @@ from tffs.errors import (
     UnimplementedError,
 )
 
+DEFAULT_SCHEME = "file"  # Serves the paths that have none.
 _FALLBACK = "_fallback"
 _ALIASES = {"": "file", "gcs": "gs", "tfgs": "gs"}
 _FIRST_PART_ENDS_IN_COLON = re.compile(r"([^/]*):/(/?)")
@@ -42,14 +44,14 @@ class Registry(ForkAware):
     def _after_fork(self) -> None:
         self._lock = threading.RLock()
 
-    def resolve(self, path: AnyPath) -> tuple[FileSystem, str]:
+    def resolve(self, path: AnyPath) -> Location:
         """The filesystem that serves `path`, and the path as text."""
         text = as_text(path)
         scheme = split_scheme(text)[0]
         if not scheme and ":/" in text:
             self._refuse_mangled_url(text)
         try:
-            return self.get(scheme), text
+            return Location(self.get(scheme), text)
         except OpError as error:
             raise type(error)(f"{text}; {error}") from error.__cause__
 
@@ -164,7 +166,7 @@ def _broken(plugin: str, cause: Exception) -> OpError:
 
 
 def _valid_scheme(scheme: str) -> str:
-    name = scheme.removesuffix("://").lower() or "file"
+    name = scheme.removesuffix("://").lower() or DEFAULT_SCHEME
     if not SCHEME.fullmatch(name):
         raise InvalidArgumentError(
             f"{scheme!r} is not a valid scheme: use a letter, then letters, digits or + . _ -"

@@ -10,8 +10,9 @@ from contextlib import contextmanager
 from tffs._base.os_errors import errno_error
 from tffs._base.paths import AnyPath, as_directory
 from tffs._env import default_registry, path_on_same_filesystem
-from tffs._ops import transfer as _transfer
-from tffs._ops.tree import means_absent
+from tffs._ops.location import means_absent
+from tffs._ops.transfer import copy_file
+from tffs._ops.tree import rename_entry
 from tffs.errors import (
     AlreadyExistsError,
     FailedPreconditionError,
@@ -70,7 +71,7 @@ def copy(src: AnyPath, dst: AnyPath, overwrite: bool = False) -> None:
     """
     registry = default_registry()
     with _guarding_target(dst, overwrite):
-        _transfer.copy_file(*registry.resolve(src), *registry.resolve(dst), overwrite=overwrite)
+        copy_file(registry.resolve(src), registry.resolve(dst), overwrite=overwrite)
 
 
 def rename(src: AnyPath, dst: AnyPath, overwrite: bool = False) -> None:
@@ -81,16 +82,10 @@ def rename(src: AnyPath, dst: AnyPath, overwrite: bool = False) -> None:
     """
     registry = default_registry()
     with _guarding_target(dst, overwrite):
-        fs, source = registry.resolve(src)
+        fs, source = location = registry.resolve(src)
         target = path_on_same_filesystem(registry, fs, source, dst)
         try:
-            fs.rename_file(source, target, overwrite=overwrite)
-        except IsADirectoryError:
-            if not isdir(source):
-                raise
-            if not overwrite:
-                _refuse_if_taken(target)
-            fs.rename_dir(source, target)
+            rename_entry(location, target, overwrite)
         except AlreadyExistsError:
             if fs.implicit_directories or exists(target):
                 raise

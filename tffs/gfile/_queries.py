@@ -9,13 +9,12 @@ from typing import AnyStr, NamedTuple, TypeAlias
 
 from tffs._base.paths import AnyPath, as_directory, child_path, split_scheme
 from tffs._env import default_registry
-from tffs._ops.tree import means_absent
+from tffs._ops.location import means_absent
 from tffs._plugins.filesystem import FileSystem
 from tffs._plugins.handles import FileStat
+from tffs._plugins.registry import DEFAULT_SCHEME
 from tffs.errors import NotFoundError, OpError, UnimplementedError
 
-_LOCAL_SCHEMES = ("", "file")
-_GCS_SCHEMES = ("gs", "gcs", "tfgs")
 _WILDCARDS = frozenset("*?[\\")
 
 _WalkStep: TypeAlias = "tuple[str, list[str], list[str]]"
@@ -47,7 +46,7 @@ def isdir(path: AnyPath) -> bool:
         fs, text = default_registry().resolve(path)
         return fs.is_directory(text)
     except OpError as error:
-        is_local = split_scheme(os.fsdecode(path))[0] in _LOCAL_SCHEMES
+        is_local = split_scheme(os.fsdecode(path))[0] in ("", DEFAULT_SCHEME)
         if is_local or means_absent(error) or isinstance(error, UnimplementedError):
             return False
         raise
@@ -76,7 +75,7 @@ def _entries(fs: FileSystem, path: str) -> dict[str, FileStat]:
         if means_absent(error) and not isinstance(error, NotFoundError):
             raise NotFoundError(f"Could not find directory {error}") from None
         raise
-    if split_scheme(path)[0] not in _GCS_SCHEMES:
+    if not fs.lists_directories_with_slash:
         return dict(entries)
     return {as_directory(name) if found.is_directory else name: found for name, found in entries}
 

@@ -12,7 +12,7 @@ from tffs_gcs._api.client import Client
 from tffs_gcs._api.metadata import fetch, remember_stats
 from tffs_gcs._api.names import Name
 from tffs_gcs._api.resources import Resource, file_stat
-from tffs_gcs._listing import folders as _folders
+from tffs_gcs._listing import folders
 from tffs_gcs._listing.pages import LEAN_FIELDS, ONE_LEVEL, Listing, Page
 
 
@@ -32,7 +32,7 @@ def exists(client: Client, directory: Name) -> bool:
     return (
         bool(first_entries(client, directory, 1))
         or not directory.key
-        or _folders.exists(client, directory)
+        or folders.exists(client, directory)
     )
 
 
@@ -50,7 +50,7 @@ def why_no_file(client: Client, name: Name, generation: object = None) -> OpErro
 
 def require_empty_directory(client: Client, directory: Name) -> None:
     """Called when nothing was listed under a name: raise, unless it is a bucket or folder."""
-    if not directory.key or _folders.exists(client, directory):
+    if not directory.key or folders.exists(client, directory):
         return
     is_file = not directory.is_directory_name and fetch(client, directory) is not None
     raise errno_error(errno.ENOTDIR if is_file else errno.ENOENT, directory.path)
@@ -99,21 +99,33 @@ def list_level(
 
 
 def list_tree(
-    client: Client, directory: Name, with_directories: bool, details: bool
+    client: Client,
+    directory: Name,
+    with_directories: bool,
+    details: bool,
+    start: str = "",
+    match_glob: str | None = None,
 ) -> Iterator[tuple[str, FileStat]]:
+    """All below a directory whose names begin with `start`. With `match_glob`, none is no error.
+
+    An object that holds bytes under a directory's name comes with the directories, as a file.
+    """
     skip = len(directory.prefix)
     seen = {""}
-    anything = False
-    for page, files in _pages_with_files(client, directory, "", {}, details):
+    anything = match_glob is not None
+    query = {"matchGlob": match_glob}
+    for page, files in _pages_with_files(client, directory, start, query, details):
         anything = anything or bool(page.items)
         if with_directories:
             for item in page.items:
-                yield from new_directories(item["name"][skip:], seen)
+                yield from new_directories(key := item["name"][skip:], seen)
+                if item["name"].endswith("/") and int(item["size"]):
+                    yield key, file_stat(item, details)
         yield from [(key[skip:], stat) for key, stat in files]
     if not anything:
         require_empty_directory(client, directory)
     if with_directories:
-        for key in _folders.below(client, directory):
+        for key in folders.below(client, directory):
             yield from new_directories(key[skip:], seen)
 
 

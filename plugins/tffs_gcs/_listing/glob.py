@@ -6,79 +6,99 @@ import re
 from contextlib import suppress
 
 from tffs import FileStat, FileSystem
+from tffs._ops.glob import match_levels
 from tffs.errors import InvalidArgumentError
-from tffs.plugin import DIRECTORY, Pattern, Segment, glob_by_level
+from tffs.plugin import DIRECTORY, Pattern, Segment
 from tffs_gcs._api.client import Client
 from tffs_gcs._api.names import Name, parse
-from tffs_gcs._listing import folders as _folders
-from tffs_gcs._listing.directories import files_in, list_level
+from tffs_gcs._listing import folders
+from tffs_gcs._listing.directories import files_in, list_level, list_tree
 from tffs_gcs._listing.pages import LEAN_FIELDS, Listing
 
+Matches = list[tuple[str, FileStat]]
+
 _MAX_SERVER_PATTERN_BYTES = 1024
+_SPECIAL = re.compile(r"[][{},?*\\]+")
 
 
 def glob(fs: FileSystem, client: Client, text: str) -> dict[str, FileStat]:
-    pattern = Pattern(text)
-    if pattern.segments and pattern.base.endswith("://"):
-        raise InvalidArgumentError(f"{text}; a bucket's name cannot have wildcards")
+    return dict(expand(fs, client, Pattern(text), details=False))
 
-    def list_matching(parent: str, segment: Segment) -> list[tuple[str, FileStat]]:
-        return list_level(client, parse(parent), segment.literals[0], details=False, strict=False)
+
+def expand(fs: FileSystem, client: Client, pattern: Pattern, details: bool) -> Matches:
+    """Where a name is both a directory and a file, the file comes last."""
+    if pattern.segments and pattern.base.endswith("://"):
+        raise InvalidArgumentError(f"{pattern.text}; a bucket's name cannot have wildcards")
+
+    def list_matching(parent: str, segment: Segment) -> Matches:
+        return list_level(client, parse(parent), segment.literals[0], details=details, strict=False)
 
     found = None
-    if len(pattern.segments) > 1:
+    if pattern.is_deep or len(pattern.segments) > 1:
+        base = parse(pattern.base)
+        server_pattern = _server_pattern(base.key, pattern.segments)
+        is_worthwhile = server_pattern != base.key + "**" and pattern.maxdepth is None
         with suppress(InvalidArgumentError):  # The server may not take the pattern.
-            found = _in_one_listing(client, parse(pattern.base), pattern)
-    if found is None:
-        return glob_by_level(fs, text, list_matching)
-    return pattern.of_right_kind(found.items())
+            if len(server_pattern.encode()) > _MAX_SERVER_PATTERN_BYTES:
+                pass
+            elif not pattern.is_deep:
+                found = _in_one_listing(client, base, pattern, server_pattern, details)
+            elif is_worthwhile:
+                start = pattern.segments[0].literals[0]
+                found = [
+                    *pattern.select(list_tree(client, base, True, details, start, server_pattern))
+                ]
+    if found is not None:
+        return found
+    if pattern.is_deep:
+        return list(FileSystem.expand_pattern(fs, pattern, details=details))
+    return match_levels(fs, pattern, list_matching, details=details)
 
 
-def _in_one_listing(client: Client, base: Name, pattern: Pattern) -> dict[str, FileStat] | None:
+def _in_one_listing(
+    client: Client, base: Name, pattern: Pattern, server_pattern: str, details: bool
+) -> Matches | None:
     """Let the server filter, and check its answer. None if going level by level is cheaper."""
     segments = pattern.segments
-    server_pattern = _server_pattern(base.key, segments)
-    if len(server_pattern.encode()) > _MAX_SERVER_PATTERN_BYTES:
-        return None
     start = base.key + segments[0].literals[0]
-    listing = Listing(client, base, start, {"matchGlob": server_pattern, "fields": LEAN_FIELDS})
+    query = {"matchGlob": server_pattern, "fields": None if details else LEAN_FIELDS}
+    directories: dict[str, FileStat] = {}
     found: dict[str, FileStat] = {}
 
     def add(key: str, stat: FileStat | None) -> None:
         *parts, rest = key[len(base.key) :].split("/", len(segments))
         is_inside = len(parts) == len(segments)  # Then the match is a directory that holds it.
         parts = parts if is_inside else [*parts, rest]
-        if len(parts) == len(segments) and all(map(_matches, segments, parts)):
+        if len(parts) == len(segments) and all(map(Segment.takes, segments, parts)):
             path = pattern.base + "/".join(parts)
             if is_inside:
-                found.setdefault(path, DIRECTORY)
+                directories[path] = DIRECTORY
             elif stat is not None:
                 found[path] = stat
 
     listed = 0
-    layout = _folders.Layout(client, base)
-    for page in listing:
-        files = dict(files_in(client, base, page, details=False))
+    layout = folders.Layout(client, base)
+    for page in Listing(client, base, start, query):
+        files = dict(files_in(client, base, page, details))
         for item in page.items:
             add(item["name"], files.get(item["name"]))
         listed += len(page.items)
         # The matches are big directories, or the server does not filter.
-        if page.has_more and listed > 4 * len(found):
+        if page.has_more and listed > 4 * (len(found) + len(directories)):
             return None
     if layout.is_hierarchical():
-        for key in _folders.below(client, base):
+        for key in folders.below(client, base):
             add(key, None)
-    return found
-
-
-def _matches(segment: Segment, part: str) -> bool:
-    return bool(segment.matches(part)) and (bool(part) or segment.is_literal)
+    return pattern.of_right_kind([*directories.items(), *found.items()])
 
 
 def _server_pattern(base: str, segments: list[Segment]) -> str:
     """A `matchGlob` that lets through every match, and all that is below one.
 
-    It has only `*` and `**`. Any other wildcard or special character is widened to `*`.
+    It has only `*` and `**`. Any other wildcard or special character is widened to those.
     """
-    parts = [base + "*".join(segments[0].literals), *("*".join(s.literals) for s in segments[1:])]
-    return re.sub(r"[][{},?*\\]+", "*", "/".join(parts)).removesuffix("*") + "**"
+    pattern = _SPECIAL.sub("*", base)
+    for segment in segments:
+        part = _SPECIAL.sub("**" if segment.spans else "*", "*".join(segment.literals))
+        pattern += part if part == "**" else part + "/"  # `**/` may stand for no directory.
+    return re.sub(r"\*{3,}", "**", pattern.removesuffix("/") + "**")
