@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
-import queue
+from collections import deque
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from tffs.errors import InternalError, NotFoundError
-from tffs.plugin import POLL_SECONDS, Moment, raise_if_cancelled
+from tffs.plugin import Latch, Moment, raise_if_cancelled
 from tffs_gcs._api.client import Client, Pending
 from tffs_gcs._api.names import Name
 from tffs_gcs._api.replies import Call
 from tffs_gcs._api.resources import Resource
-from tffs_gcs._listing import split as _split
+from tffs_gcs._listing import split
 
 LEAN_FIELDS = "nextPageToken,prefixes,items(name,size,generation,updated)"
 ONE_LEVEL = {"delimiter": "/", "includeFoldersAsPrefixes": "true"}
@@ -69,7 +69,8 @@ class Listing:
         self._query = query
         self._may_cut = not serial
         self._running: dict[_Range, tuple[Pending, Moment]] = {}
-        self._answered: queue.SimpleQueue[_Range] = queue.SimpleQueue()
+        self._answered: deque[_Range] = deque()
+        self._news = Latch()
         self._seen_prefixes: set[str] = set()
         self._requests = self._entries = 0
         self._page_size = 1
@@ -101,15 +102,19 @@ class Listing:
         call = Call("GET", f"{self._directory.bucket_url}/o", self._directory.path, query)
         asked = self._client.session.stats.now()
         self._requests += 1
-        self._running[part] = self._client.start(call, lambda _: self._answered.put(part)), asked
+        self._running[part] = self._client.start(call, lambda _: self._note_answer(part)), asked
+
+    def _note_answer(self, part: _Range) -> None:
+        self._answered.append(part)
+        self._news.set()
 
     def _next_answered(self) -> _Range:
-        while True:
-            raise_if_cancelled()
-            try:
-                return self._answered.get(timeout=POLL_SECONDS)
-            except queue.Empty:
-                continue
+        raise_if_cancelled()
+        while not self._answered:
+            self._news = Latch()
+            if not self._answered:  # An answer may have set the latch that was just replaced.
+                self._news.wait()
+        return self._answered.popleft()
 
     def _take(self, part: _Range) -> tuple[Page, list[_Range]]:
         pending, asked = self._running.pop(part)
@@ -124,7 +129,7 @@ class Listing:
         if names and (names[0] < part.start or (part.end is not None and names[-1] >= part.end)):
             self._may_cut = False  # The server ignores offsets, so they are applied below.
             token = None if part.end is not None and names[-1] >= part.end else token
-        if names and (part.start or part.end is not None):
+        if names and not (_is_within(min(names), part) and _is_within(max(names), part)):
             items = [item for item in items if _is_within(item["name"], part)]
         if names and names[0] == part.last_item and "versions" not in self._query:
             items = [item for item in items if item["name"] != names[0]]  # Rewritten meanwhile.
@@ -143,7 +148,9 @@ class Listing:
         empty_pages = 0 if names else part.empty_pages + 1
         if (token == part.token and names) or empty_pages > _MAX_EMPTY_PAGES:
             raise InternalError(f"{self._directory.path}; the server's listing does not end")
-        pages = self._entries // self._page_size + 1
+        # The fewest pages that a serial listing can have: each token promises one more name.
+        promised = 1 + sum(other.token is not None for other in self._running)
+        pages = -(-(self._entries + promised) // self._page_size)
         # One request goes on with this range. Another is kept back, because a range that starts
         # by name repeats that name, which can cost a page.
         spare = min(2 * pages - self._requests - 2, _MAX_RANGES - len(self._running) - 1)
@@ -152,7 +159,7 @@ class Listing:
             stride = max(_MIN_STRIDE, pages // 2)
             # Counting the gap before the page as well lets the cuts step over clusters of names.
             samples = [[part.reached, *names], names] if part.reached else [names]
-            guesses = (_split.cuts(s, self._prefix, part.end, spare, stride) for s in samples)
+            guesses = (split.cuts(s, self._prefix, part.end, spare, stride) for s in samples)
             cuts = next(filter(None, guesses), [])
         if not cuts:
             reached = names[-1] if names else part.reached
