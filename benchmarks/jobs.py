@@ -184,22 +184,36 @@ class Skipping(Job):
     """A transformer of `size` layers, read as `torch.distributed.checkpoint` reads its file.
 
     Each tensor is a small zip archive, which is read at its start, its index and then its data.
-    The tensors are stored by size, and loaded by name.
+    The tensors are stored in the model's order, and loaded in that of their names.
     """
 
     kind = "skipping"
-    layer_kib = (3072, 6, 1024, 2, 4096, 8, 4096, 2, 2, 2, 2, 2)
+    layer_kib: ClassVar = {
+        "self_attn.in.weight": 3072,
+        "self_attn.in.bias": 6,
+        "self_attn.out.weight": 1024,
+        "self_attn.out.bias": 2,
+        "linear1.weight": 4096,
+        "linear1.bias": 8,
+        "linear2.weight": 4096,
+        "linear2.bias": 2,
+        "norm1.weight": 2,
+        "norm1.bias": 2,
+        "norm2.weight": 2,
+        "norm2.bias": 2,
+    }
     head, index = 704, 873
 
     @cached_property
     def spans(self) -> list[tuple[int, int]]:
-        lengths = [self.head + kib * KIB + self.index for kib in self.layer_kib * self.size]
-        stored = sorted(range(len(lengths)), key=lengths.__getitem__)
-        ends = dict(
-            zip(stored, itertools.accumulate(lengths[each] for each in stored), strict=True)
-        )
+        lengths = {
+            f"{layer}.{name}": self.head + kib * KIB + self.index
+            for layer in range(self.size)
+            for name, kib in self.layer_kib.items()
+        }
+        ends = dict(zip(lengths, itertools.accumulate(lengths.values()), strict=True))
         spans = []
-        for tensor, length in enumerate(lengths):
+        for tensor, length in sorted(lengths.items()):
             start, end = ends[tensor] - length, ends[tensor]
             tail, data = min(length, 4 * KIB), length - self.head - self.index
             spans += [(start, 4), (end - tail, tail), (start, self.head), (start + self.head, data)]
