@@ -3,13 +3,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-oldest lint bench clean
+.PHONY: demo test test-oldest simulate lint bench clean
 
 demo: $(VENV)/.has-base
 	$(BIN)/python examples/demo.py $(WHERE)
 
 test: $(VENV)/.has-test
 	$(BIN)/python -m pytest $(ARGS)
+
+simulate: $(VENV)/.has-test
+	$(BIN)/python tests/simulation/run.py $(ARGS)
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .

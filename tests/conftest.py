@@ -11,7 +11,9 @@ _REAL_BUCKET = os.environ.get("TFFS_TEST_REAL_BUCKET")
 _REAL_BUCKET_TESTS = "test_real_bucket.py"
 
 # Set before any Google library is imported, since some read these at import.
-for _name in [name for name in os.environ if name.startswith(("GCS_", "TFFS_GCS_", "FSSPEC_"))]:
+for _name in [
+    name for name in os.environ if name.startswith(("GCS_", "TFFS_GCS_", "TFFS_CACHE_", "FSSPEC_"))
+]:
     del os.environ[_name]
 if not _REAL_BUCKET:
     for _name in ("GOOGLE_APPLICATION_CREDENTIALS", "HTTP_PROXY", "HTTPS_PROXY", "TFFS_GS"):

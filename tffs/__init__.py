@@ -29,16 +29,20 @@ __all__ = [
     "WriteMode",
     "Writer",
     "errors",
+    "prefetch",
 ]
+
+_MODULE_OF = {"RamFileBlockCache": "tffs._read.block_cache", "prefetch": "tffs._read.prefetch"}
 
 if _typing.TYPE_CHECKING:
     from tffs._read.block_cache import RamFileBlockCache
+    from tffs._read.prefetch import prefetch
 else:
 
     def __getattr__(name):
         # These load on first use, which keeps `import tffs` quick.
-        if name == "RamFileBlockCache":
-            return _importlib.import_module("tffs._read.block_cache").RamFileBlockCache
-        if name in ("fsspec", "gfile"):
+        if name in _MODULE_OF:
+            return getattr(_importlib.import_module(_MODULE_OF[name]), name)
+        if name in ("fsspec", "gfile", "plugin"):
             return _importlib.import_module(f"tffs.{name}")
         raise AttributeError(f"module 'tffs' has no attribute {name!r}")

@@ -19,14 +19,20 @@ from tffs._base.threads import (
     is_interrupted,
     parallel_map,
     raise_if_cancelled,
+    run_cancellable,
+    start_thread,
     this_thread,
     together,
 )
+from tffs._files.exit import finally_call
 from tffs._files.input import InputFile
+from tffs._files.spool import SpoolWriter
+from tffs._ops.bulk import map_outcomes
 from tffs._ops.glob import Pattern, Segment, glob_by_level
 from tffs._ops.transfer import is_onto_itself, pour, read_chunks, stream_file
 from tffs._ops.tree import check_dir_rename, raise_undeleted, real_failures, returning_errors
 from tffs._plugins.filesystem import FileSystem
+from tffs._plugins.finding import Finding
 from tffs._plugins.handles import (
     DIRECTORY,
     BytesReader,
@@ -36,24 +42,36 @@ from tffs._plugins.handles import (
     Writer,
     read_slice,
 )
+from tffs._plugins.transfer import Transfer
+from tffs._read.block_cache import RamFileBlockCache
+from tffs._read.prefetch import take_prefetched
+from tffs._read.reader import CHECKSUM_RETRIES
+from tffs._read.source import Fetch, RangeSource
 from tffs._read.stat_cache import ExpiringLRUCache, Moment
 
 __all__ = [
+    "CHECKSUM_RETRIES",
     "CLASS_OF_CODE",
     "DIRECTORY",
     "POLL_SECONDS",
     "BytesReader",
     "Clock",
     "ExpiringLRUCache",
+    "Fetch",
     "FileStat",
     "FileSystem",
+    "Finding",
     "ForkAware",
     "InputFile",
     "Latch",
     "Moment",
     "Pattern",
+    "RamFileBlockCache",
+    "RangeSource",
     "Reader",
     "Segment",
+    "SpoolWriter",
+    "Transfer",
     "WriteMode",
     "Writer",
     "as_directory",
@@ -61,12 +79,14 @@ __all__ = [
     "child_path",
     "clean",
     "errno_error",
+    "finally_call",
     "from_os_error",
     "glob_by_level",
     "grace_left",
     "is_interrupted",
     "is_onto_itself",
     "is_temporary",
+    "map_outcomes",
     "parallel_map",
     "parent_path",
     "pour",
@@ -76,8 +96,11 @@ __all__ = [
     "read_slice",
     "real_failures",
     "returning_errors",
+    "run_cancellable",
     "split_scheme",
+    "start_thread",
     "stream_file",
+    "take_prefetched",
     "temporary_name",
     "this_thread",
     "together",

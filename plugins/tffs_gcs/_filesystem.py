@@ -25,7 +25,6 @@ from tffs_gcs._listing import directories as _directories
 from tffs_gcs._listing import glob as _glob
 from tffs_gcs._native import NativeCalls
 from tffs_gcs._read import one_shot as _one_shot
-from tffs_gcs._read.ranges import fetch_blocking
 from tffs_gcs._write.gather_barrier import sees_gathered_appends
 
 
@@ -71,7 +70,7 @@ class GcsFileSystem(FileSystem):
         fields = dataclasses.fields(_settings.Settings)
         settings = _settings.from_environment({field.name: given[field.name] for field in fields})
         super().__init__(clock=clock)
-        session = Session(settings, self.clock, fetch_blocking)
+        session = Session(settings, self.clock)
         self._connect(settings, Credentials(settings), session)
 
     def _connect(

@@ -48,7 +48,7 @@ def test_it_works_where_no_thread_can_start(mocker):
 
 
 def test_cancelling_the_caller_stops_nested_workers():
-    cancel, stopped = threading.Event(), threading.Semaphore(0)
+    cancel, stopped = Latch(), threading.Semaphore(0)
     barrier = threading.Barrier(4, cancel.set, timeout=10)
 
     def wait_for_ever(_):

@@ -38,7 +38,7 @@ def traffic(server):
 def patient(monkeypatch, request):
     """A busy test machine must not pass for a stalled server, or the counts would vary."""
     if "stall" not in request.node.name:
-        monkeypatch.setattr("tffs_gcs._read.ranges._MIN_PATIENCE_SECONDS", 60)
+        monkeypatch.setattr("tffs._read.fetcher._MIN_PATIENCE_SECONDS", 60)
 
 
 @pytest.fixture(scope="session")

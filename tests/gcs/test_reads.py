@@ -9,7 +9,7 @@ import pytest
 
 from tffs import Code
 from tffs._files.input import InputFile
-from tffs_fakes import Fault, Quirks
+from tffs_fakes import Fault
 
 KIB, MIB = 1 << 10, 1 << 20
 KEY = "gs://b/k"
@@ -33,17 +33,23 @@ def test_opening_a_big_file_and_reading_its_head_is_one_small_request(env, serve
     assert traffic() == ({"read": 1}, 256 * KIB)
 
 
-@pytest.mark.parametrize(
-    ("hash_on_ranges", "expected"), [(True, {"read": 1}), (False, {"read": 1, "stat": 1})]
-)
-def test_a_small_file_costs_one_read_and_its_checksum(
-    env, server, traffic, hash_on_ranges, expected
-):
-    server.quirks = Quirks(hash_on_ranges=hash_on_ranges)
-    for name in "xy":
-        server.put("b", name, b"small")
-        assert env.read_file(f"gs://b/{name}").value == b"small"
-        assert traffic() == (expected, 5)
+@pytest.fixture
+def replies_without_hash(monkeypatch):
+    """As some emulators send them."""
+    monkeypatch.setattr("tffs_gcs._read.opening.crc_in_headers", lambda headers: None)
+
+
+def test_a_small_file_costs_one_read(env, server, traffic):
+    server.put("b", "k", b"small")
+    assert env.read_file(KEY).value == b"small"
+    assert traffic() == ({"read": 1}, 5)
+
+
+def test_a_checksum_that_the_reply_lacks_is_looked_up(env, server, traffic, replies_without_hash):
+    server.put("b", "k", b"small")
+    server.inject(Fault.flip_reply_bit(), kind="read")
+    assert env.read_file(KEY).value == b"small"
+    assert traffic() == ({"read": 2, "stat": 2}, 10)
 
 
 def test_a_listed_small_file_is_one_request_even_if_it_has_grown(env, server, traffic, noise):
@@ -253,7 +259,9 @@ def test_a_whole_read_starts_again_when_the_object_is_replaced(env, server):
     assert env.read_file(KEY).value == b"B" * 4 * MIB
 
 
-def test_a_small_object_replaced_before_its_checksum_arrives_is_read_again(env, server):
+def test_a_small_object_replaced_before_its_checksum_arrives_is_read_again(
+    env, server, replies_without_hash
+):
     server.put("b", "k", b"old")
     server.inject(Fault.call(lambda: server.put("b", "k", b"new")), kind="stat")
     assert env.read_file(KEY).value == b"new"

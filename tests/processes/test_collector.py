@@ -44,10 +44,10 @@ def data(server):
 @pytest.mark.parametrize(
     "place",
     [
-        "tffs_gcs._http.exchange.Exchange.parse_head",  # On the I/O thread.
-        "tffs_gcs._read.ranges.RangeRequest._on_chunk",  # There, and inside libcurl.
+        "tffs_gcs._http.exchange.Exchange.finish",  # On the I/O thread.
+        "tffs._read.extent.Extent.finish",  # There, with a reader waiting.
         "tffs._read.block_store.BlockStore._evict",  # Under the block cache's lock.
-        "tffs._read.stat_cache.ExpiringLRUCache._apply_deletes",  # Under the stat cache's.
+        "tffs._read.stat_cache.ExpiringLRUCache._is_deleted",  # Inside the stat cache.
     ],
 )
 def test_collection_inside_tffs(server, place, size):

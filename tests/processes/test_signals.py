@@ -140,7 +140,7 @@ def test_ctrl_c_at_any_call_of_a_read_leaves_the_caches_working(server):
             # Python runs a signal's handler on entering a function, or after a C call.
             steps = itertools.count()
             def profile(frame, event, _):
-                in_cache = frame.f_code.co_filename.endswith(("_block_store.py", "_cache.py"))
+                in_cache = "/tffs/_read/" in frame.f_code.co_filename
                 if in_cache and event in ("call", "c_return") and next(steps) == step:
                     raise KeyboardInterrupt
             sys.setprofile(profile)
@@ -149,21 +149,57 @@ def test_ctrl_c_at_any_call_of_a_read_leaves_the_caches_working(server):
         read()
         store = tffs.Env.default()._registry.get("gs")._client.session.cache._store
         # A fetch that was claimed but never sent is waited for this long.
-        sys.modules["tffs_gcs._read.ranges"]._MIN_PATIENCE_SECONDS = 0.005
-        sys.modules["tffs._read.block_cache"]._ORPHAN_SECONDS = 0.05
+        sys.modules["tffs._read.fetcher"]._MIN_PATIENCE_SECONDS = 0.005
         for step in itertools.count():
             tffs.Env.default().flush_caches()
             interrupt_at(step)
             try:
                 read()
             except KeyboardInterrupt:
-                indexed = {(name, i) for name, file in store._files.items() for i in file.blocks}
-                assert indexed == set(store._blocks)
-                assert store.stored_bytes == sum(map(len, store._blocks.values()))
+                indexed = {extent for extents in store._files.values() for extent in extents}
+                assert indexed == {*store._pinned, *store._evictable}
+                assert store.stored_bytes == sum(store._evictable.values())
+                assert store.pinned_bytes == sum(store._pinned.values())
                 read()
             if sys.getprofile() is not None:
                 break
         sys.setprofile(None)
+        assert not store._is_changing and not store._lock._is_owned()
         print(step)
     """
     assert int(scripts.output_of(script, GCS_READ_CACHE_MAX_SIZE_MB=0.375)) > 100
+
+
+@pytest.mark.parametrize("action", ["gfile.exists('gs://b/k')", "read('k')"])
+def test_a_signal_handler_may_save_a_checkpoint_at_any_call_of_the_caches(server, action):
+    server.put("b", "k", bytes(range(256)) * 1280)
+    script = f"""
+        import itertools, fsspec, tffs
+        from tffs import gfile
+        def read(name):
+            with gfile.GFile("gs://b/" + name, "rb") as file:
+                assert file.read(100_000) + file.read() == bytes(range(256)) * 1280
+
+        def save():
+            fsspec.filesystem("tfgs").pipe(dict.fromkeys(("b/one", "b/two"), b"weights"))
+            assert gfile.exists("gs://b/one")
+            assert fsspec.filesystem("tfgs").cat_ranges(["b/one", "b/two"], 0, 1) == [b"w", b"w"]
+            read("k")
+
+        save()
+        sys.modules["tffs._read.fetcher"]._MIN_PATIENCE_SECONDS = 0.005
+        sys.modules["tffs._read.block_store"]._LOCK_SECONDS = 0.01
+        for step in itertools.count(0, 7):
+            steps, saved = itertools.count(), []
+            def profile(frame, event, _):
+                if "/tffs/_read/" in frame.f_code.co_filename and next(steps) == step:
+                    saved.append(save())
+            tffs.Env.default().flush_caches()
+            sys.setprofile(profile)
+            {action}
+            sys.setprofile(None)
+            if not saved:
+                break
+        print(step)
+    """
+    assert int(scripts.output_of(script)) > 10

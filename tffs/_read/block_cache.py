@@ -1,43 +1,57 @@
-"""`RamFileBlockCache`: TensorFlow's read-through cache of file blocks."""
+"""`RamFileBlockCache`: TensorFlow's cache of file blocks, and the read engine's front."""
 
 from __future__ import annotations
 
+import functools
+import itertools
 import threading
-import time
 import weakref
+from collections import OrderedDict
 from collections.abc import Callable, Mapping
-
-from cachetools import LRUCache
 
 from tffs._base.clock import Clock
 from tffs._base.fork import ForkAware
 from tffs._base.status import StatusOr, attempt
-from tffs._base.threads import POLL_SECONDS, raise_if_cancelled
-from tffs._read.block_store import BlockStore, Fetch
-from tffs.errors import InternalError, InvalidArgumentError, OutOfRangeError
+from tffs._base.threads import Latch
+from tffs._plugins.handles import Reader
+from tffs._read.block_store import BlockStore
+from tffs._read.buffers import KIB, MIB, Buffers
+from tffs._read.extent import Extent
+from tffs._read.fetcher import Fetcher
+from tffs._read.read_ahead import Cursor
+from tffs._read.reader import NOTHING, SourceReader
+from tffs._read.source import RangeSource
+from tffs._read.streams import Streams
+from tffs.errors import (
+    FailedPreconditionError,
+    InternalError,
+    InvalidArgumentError,
+    OutOfRangeError,
+)
 
-Fetcher = Callable[[str, int, int], bytes]
-
+_BLOCK_SIZE = 64 * KIB
 _MAX_SIGNATURES = 1 << 16
 _PRUNE_EVERY_SECONDS = 1.0
 # Ctrl-C may come between a claim and its fetch, so nobody waits for another's for ever.
 _ORPHAN_SECONDS = 10.0
+_unversioned = itertools.count()
 
 
 class RamFileBlockCache(ForkAware):
     """Keeps the most recently used blocks of files in memory. Threads may share it.
 
-    `fetcher(filename, offset, n)` returns bytes or raises; a short answer is the end of the
-    file. A block older than `max_staleness` seconds (0: never) drops its whole file. If
-    `block_size` or `max_bytes` is 0, every read goes to the fetcher.
+    `open` reads a `RangeSource` through it, with read-ahead. `read` is TensorFlow's call, which
+    asks `fetcher(filename, offset, n)` for one block after another; a short answer is the end of
+    the file. A block older than `max_staleness` seconds (0: never) drops its whole file. If
+    `block_size` or `max_bytes` is 0, nothing is kept.
     """
 
     def __init__(
         self,
-        block_size: int,
-        max_bytes: int,
-        max_staleness: float,
-        fetcher: Fetcher,
+        block_size: int = _BLOCK_SIZE,
+        max_bytes: int = 256 * MIB,
+        max_staleness: float = 0,
+        fetcher: Callable[[str, int, int], bytes] | None = None,
         clock: Clock | None = None,
     ) -> None:
         if min(block_size, max_bytes, max_staleness) < 0:
@@ -45,17 +59,24 @@ class RamFileBlockCache(ForkAware):
                 f"block_size ({block_size}), max_bytes ({max_bytes}) and max_staleness "
                 f"({max_staleness}) must not be negative"
             )
-        # The GCS reader claims runs of blocks here, to fetch them in one request and ahead.
+        block_size, max_bytes = (block_size, max_bytes) if block_size else (_BLOCK_SIZE, 0)
         self._store = BlockStore(block_size, max_bytes, max_staleness, clock or Clock())
-        self._fetcher = fetcher
+        self._streams = Streams(self._store)
+        self._buffers = Buffers(4 * self._streams.max_range)
+        self._fetcher = Fetcher(block_size, self._buffers, self._store.counts)
+        self._fetch_block = fetcher or _no_fetcher
         self._prunes = max_staleness > 0
-        self._signatures: LRUCache[str, int] = LRUCache(_MAX_SIGNATURES)
+        self._signatures: OrderedDict[str, int] = OrderedDict()
         self._after_fork()
         self._watch_forks()
 
     def _after_fork(self) -> None:
-        self._lock = threading.Lock()  # Guards _signatures and _pruner.
-        self._pruner: tuple[threading.Thread, threading.Event] | None = None
+        self._lock = threading.RLock()  # Guards _signatures and _pruner.
+        self._pruner: tuple[threading.Thread, Latch] | None = None
+
+    @property
+    def block_size(self) -> int:
+        return self._store.block_size
 
     @property
     def cache_size(self) -> int:
@@ -63,8 +84,42 @@ class RamFileBlockCache(ForkAware):
         return self._store.stored_bytes
 
     def counters(self) -> Mapping[str, int]:
-        """Hits, misses and evictions in blocks, and the bytes fetched and held."""
-        return self._store.counters()
+        """Hits, misses and evictions in blocks, the bytes fetched and held, and stalled fetches."""
+        return {**self._store.counters(), "cache_stalls": self._fetcher.stalls}
+
+    def open(
+        self, source: RangeSource, first: tuple[int, bytes] = NOTHING, limit: int | None = None
+    ) -> Reader:
+        """A reader with merged misses, parallel read-ahead, stall detection and checksums.
+
+        `first` is an offset and the bytes there, if opening brought some; if they are the whole
+        file, the caller has checked them. With `limit`, nothing past it is read ahead.
+        """
+        name = _name(source) if source.version is not None else f"\n{next(_unversioned)}"
+        if first[1]:
+            self._keep_whole_blocks(name, source.size, *first)
+        self._start_pruning()
+        limit = source.size if limit is None else limit
+        new_cursor = functools.partial(
+            Cursor, source, name, self._store, self._fetcher, self._streams, limit
+        )
+        return SourceReader(source, name, self._store, new_cursor, first, self._streams.ahead_limit)
+
+    def holds(self, source: RangeSource, offset: int) -> bool:
+        """Whether the byte at `offset` is cached, so that an open need not bring it."""
+        extent = self._store.find(_name(source), offset)
+        return extent is not None and offset < extent.start + extent.good
+
+    def forget(self, source: RangeSource) -> None:
+        """Drop a version that was replaced, or whose bytes proved wrong."""
+        self._store.remove_file(_name(source))
+
+    def _keep_whole_blocks(self, name: str, size: int, offset: int, data: bytes) -> None:
+        start, end = offset + -offset % self.block_size, offset + len(data)
+        if end < size:
+            end -= end % self.block_size
+        if start < end:
+            self._store.insert(name, start, memoryview(data[start - offset : end - offset]))
 
     def read(self, filename: str, offset: int, n: int) -> StatusOr[bytes]:
         """Up to `n` bytes. Crossing the end is OK; starting at or past it is OUT_OF_RANGE."""
@@ -73,10 +128,10 @@ class RamFileBlockCache(ForkAware):
     def validate_and_update_file_signature(self, filename: str, signature: int) -> bool:
         """True if `signature` is new or unchanged. If not, the file's blocks are dropped."""
         with self._lock:
-            known = self._signatures.get(filename)
+            known = self._signatures.pop(filename, None)
             if known is None and len(self._signatures) == _MAX_SIGNATURES:
                 # Blocks must not outlive the signature that would show them to be stale.
-                self._store.remove_file(self._signatures.popitem()[0])
+                self._store.remove_file(self._signatures.popitem(last=False)[0])
             self._signatures[filename] = signature
             if known is None or known == signature:
                 return True
@@ -88,6 +143,7 @@ class RamFileBlockCache(ForkAware):
 
     def flush(self) -> None:
         self._store.flush()
+        self._buffers.clear()
 
     def close(self) -> None:
         """Stop the thread that prunes stale blocks, until the next read."""
@@ -105,14 +161,14 @@ class RamFileBlockCache(ForkAware):
         block_size = self._store.block_size
         if n == 0:
             return b""
-        if block_size == 0 or n > self._store.max_bytes:
-            return self._fetcher(filename, offset, n)
+        if n > self._store.max_bytes:
+            return self._fetch_block(filename, offset, n)
         self._start_pruning()
         pieces = []
         for index in range(offset // block_size, (offset + n - 1) // block_size + 1):
-            block, start = self._block(filename, index), index * block_size
+            block, start = self._block(filename, index * block_size), index * block_size
             is_last = len(block) < block_size
-            if is_last and self._store.last_index(filename) > index:
+            if is_last and self._store.has_bytes_after(filename, start):
                 raise InternalError(
                     f"{filename}; block {index} is short but a later one is cached: "
                     "the file changed, or the fetcher returned too little"
@@ -124,32 +180,31 @@ class RamFileBlockCache(ForkAware):
                 break
         return b"".join(pieces)
 
-    def _block(self, filename: str, index: int) -> bytes:
+    def _block(self, filename: str, start: int) -> memoryview:
+        store = self._store
         while True:
-            found = self._store.find(filename, index, index + 1)
-            if isinstance(found, list):
-                return found[0]
-            if found is not None:
-                deadline = time.monotonic() + _ORPHAN_SECONDS
-                while not found.wait(index + 1, POLL_SECONDS) and time.monotonic() < deadline:
-                    raise_if_cancelled()
-                if index - found.first < len(found.blocks):
-                    return found.blocks[index - found.first]
-                self._store.release(found)  # It failed; this reader tries for itself.
-            elif fetch := self._store.claim(filename, index, index + 1):
-                return self._fetch(fetch)
+            if (extent := store.find(filename, start)) is None:
+                if extent := store.claim(filename, start, start + store.block_size, None):
+                    return self._fetch(extent)
+                continue
+            store.counts["hits"] += extent.done.is_set()
+            if extent.done.wait(_ORPHAN_SECONDS) and extent.good and (view := extent.view):
+                return view
+            store.release(extent, keep=False)  # It failed; this reader tries for itself.
 
-    def _fetch(self, fetch: Fetch) -> bytes:
-        block_size = self._store.block_size
+    def _fetch(self, extent: Extent) -> memoryview:
+        block_size, block = self.block_size, memoryview(b"")
         try:
-            block = bytes(self._fetcher(fetch.filename, fetch.first * block_size, block_size))
-            if len(block) > block_size:
+            data = bytes(self._fetch_block(extent.name, extent.start, block_size))
+            if len(data) > block_size:
                 raise InternalError(
-                    f"{fetch.filename}; the fetcher gave {len(block)} bytes for {block_size}"
+                    f"{extent.name}; the fetcher gave {len(data)} bytes for {block_size}"
                 )
-            fetch.deliver(block)
+            self._store.counts["bytes_fetched"] += len(data)
+            block = extent.view = memoryview(data)
         finally:
-            self._store.release(fetch)
+            extent.finish(len(block))
+            self._store.release(extent, keep=True)
         return block
 
     def _start_pruning(self) -> None:
@@ -157,7 +212,7 @@ class RamFileBlockCache(ForkAware):
             return
         with self._lock:
             if self._pruner is None:
-                stop = threading.Event()
+                stop = Latch()
                 thread = threading.Thread(
                     target=_prune, args=(weakref.ref(self._store), stop), daemon=True
                 )
@@ -169,7 +224,15 @@ class RamFileBlockCache(ForkAware):
                 self._pruner = thread, stop
 
 
-def _prune(store_ref: weakref.ref[BlockStore], stop: threading.Event) -> None:
+def _name(source: RangeSource) -> str:
+    return f"{source.key}\n{source.version}\n{source.size}"
+
+
+def _no_fetcher(filename: str, offset: int, n: int) -> bytes:
+    raise FailedPreconditionError(f"{filename}; this cache has no fetcher, so use its `open`")
+
+
+def _prune(store_ref: weakref.ref[BlockStore], stop: Latch) -> None:
     while not stop.wait(_PRUNE_EVERY_SECONDS) and (store := store_ref()) is not None:
         store.prune()
         del store  # Or this thread would keep the cache alive.

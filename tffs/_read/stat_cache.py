@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import threading
-from collections import deque
+import itertools
+from collections import OrderedDict
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Generic, NamedTuple, TypeVar
 
-from cachetools import LRUCache
-
 from tffs._base.clock import Clock
-from tffs._base.fork import ForkAware
 
 V = TypeVar("V")
 
@@ -21,70 +19,67 @@ class Moment(NamedTuple):
     """When a fact was asked for. Its age counts from here, and a later delete outranks it."""
 
     time: float
-    deletes: int
+    tick: int
 
 
-class ExpiringLRUCache(ForkAware, Generic[V]):
+class _Tombstones(dict[str, int]):
+    """The tick of each key's last delete, for all deletes from the tick `since`."""
+
+    def __init__(self, since: int) -> None:
+        self.since = since
+
+
+class ExpiringLRUCache(Generic[V]):
     """Entries live while at most `max_age` seconds old. Threads may share it.
 
-    `max_age` 0 stores nothing, and `max_entries` 0 is unlimited.
+    `max_age` 0 stores nothing, and `max_entries` 0 is unlimited. It has no lock, and each step is
+    one operation on a dict. So a signal handler or finalizer may use it at any moment, Ctrl-C
+    cannot break it, and a forked child keeps its entries.
     """
 
     def __init__(self, max_age: float, max_entries: int, clock: Clock) -> None:
         self._max_age = max_age
         self._max_entries = max_entries or float("inf")
         self._clock = clock
-        self._deletes = 0
-        # Deletes wait here for whoever has the lock. A dropped writer deletes from the garbage
-        # collector, which may run on a thread that already holds it.
-        self._doomed: deque[str] = deque()
-        self._after_fork()
-        self._watch_forks()
+        self._ticks = itertools.count(1)
+        self.clear()
 
-    def _after_fork(self) -> None:
-        self._lock = threading.Lock()
-        self._reset()
-
-    def _reset(self) -> None:
-        self._entries: LRUCache[str, tuple[float, V]] = LRUCache(self._max_entries)
-        self._forget_tombstones()
-
-    def _forget_tombstones(self) -> None:
-        self._deletes += 1
-        self._tombstones: dict[str, int] = {}  # The value of _deletes after each key's last one.
-        self._trusted_from = self._deletes
+    def clear(self) -> None:
+        since = next(self._ticks)
+        self._tombstones = _Tombstones(since), _Tombstones(since)  # The older, and the newer.
+        self._entries: OrderedDict[str, tuple[Moment, V]] = OrderedDict()
 
     def now(self) -> Moment:
         """Call this before asking the store, and pass the result to `insert`."""
-        with self._lock:
-            self._apply_deletes()
-            return Moment(self._clock.monotonic(), self._deletes)
+        return Moment(self._clock.monotonic(), next(self._ticks))
 
     def insert(self, entries: Iterable[tuple[str, V]], asked: Moment) -> None:
         """Store entries, but for those that were deleted after they were `asked` for."""
         if not self._max_age:
             return
-        with self._lock:
-            self._apply_deletes()
-            if asked.deletes < self._trusted_from:
-                return
-            try:
-                for key, value in entries:
-                    if self._tombstones.get(key, 0) <= asked.deletes:
-                        self._entries[key] = (asked.time, value)
-            except BaseException:  # Ctrl-C may have left the LRUCache half changed.
-                self._reset()
-                raise
+        stored = self._entries
+        for key, value in entries:
+            if asked.tick < self._tombstones[0].since:  # Its tombstone may be forgotten.
+                break
+            stored.pop(key, None)
+            stored[key] = asked, value
+            # Only now, so that a delete either is seen here or finds the entry.
+            if self._is_deleted(key, asked):
+                stored.pop(key, None)
+        with suppress(KeyError):
+            while len(stored) > self._max_entries:
+                stored.popitem(last=False)
 
     def lookup(self, key: str, max_age: float | None = None) -> V | None:
         """A live entry, or with `max_age` one that young. A hit renews recency, not age."""
-        with self._lock:
-            self._apply_deletes()
-            entry = self._entries.get(key)
-        limit = self._max_age if max_age is None else max_age
-        if entry is None or self._clock.monotonic() - entry[0] > limit:
+        try:
+            asked, value = self._entries[key]
+            self._entries.move_to_end(key)
+        except KeyError:
             return None
-        return entry[1]
+        limit = self._max_age if max_age is None else max_age
+        is_old = self._clock.monotonic() - asked.time > limit
+        return None if is_old or self._is_deleted(key, asked) else value
 
     def lookup_or_compute(self, key: str, compute: Callable[[], V | None]) -> V | None:
         """A live entry, else a new one. None and errors are not stored.
@@ -101,23 +96,12 @@ class ExpiringLRUCache(ForkAware, Generic[V]):
 
     def delete(self, key: str) -> bool:
         """Drop an entry, and say whether there was one."""
-        was_there = key in self._entries
-        self._doomed.append(key)
-        if not self._lock.locked():
-            with self._lock:
-                self._apply_deletes()
-        return was_there
+        tick, newer = next(self._ticks), self._tombstones[1]
+        newer[key] = tick
+        if len(newer) >= _MAX_TOMBSTONES:
+            self._tombstones = newer, _Tombstones(tick)
+        return self._entries.pop(key, None) is not None
 
-    def clear(self) -> None:
-        with self._lock:
-            self._reset()
-
-    def _apply_deletes(self) -> None:
-        while self._doomed:
-            key = self._doomed[0]
-            self._entries.pop(key, None)
-            if len(self._tombstones) >= _MAX_TOMBSTONES:
-                self._forget_tombstones()
-            self._deletes += 1
-            self._tombstones[key] = self._deletes
-            self._doomed.popleft()  # Only now, so that Ctrl-C cannot lose a delete.
+    def _is_deleted(self, key: str, asked: Moment) -> bool:
+        older, newer = self._tombstones
+        return older.get(key, 0) > asked.tick or newer.get(key, 0) > asked.tick

@@ -80,6 +80,15 @@ class Observation:
         self.last_version = None if entry is None else entry[1]
         self.stat = cached_stat(client, name)
 
+    @property
+    def scope(self) -> object:
+        """What must be equal for another open to stand for this one."""
+        return self._key, _identity(self._client), self._client.session
+
+    def is_last_seen(self, generation: str | None) -> bool:
+        entry = self._client.session.versions.lookup(self._key)
+        return entry is not None and entry[1].generation == generation
+
     def may_skip_request(self) -> bool:
         """Whether the user accepts the version last seen without asking the server."""
         max_age = self._client.settings.revalidate_after

@@ -6,11 +6,9 @@ import math
 from typing import NamedTuple
 
 from tffs import Clock, FileStat
-from tffs._read.block_cache import Fetcher, RamFileBlockCache
-from tffs.plugin import ExpiringLRUCache
+from tffs.plugin import ExpiringLRUCache, RamFileBlockCache
 from tffs_gcs._api.counters import Counters
 from tffs_gcs._http.transport import Transport
-from tffs_gcs._read.streams import Streams
 from tffs_gcs._settings import Settings
 
 _REMEMBERED_VERSIONS = 1 << 16
@@ -26,18 +24,12 @@ class Version(NamedTuple):
 
 
 class Session:
-    def __init__(self, settings: Settings, clock: Clock, fetcher: Fetcher) -> None:
+    def __init__(self, settings: Settings, clock: Clock) -> None:
         self.transport = Transport()
         self.counters = Counters()
-        # Either size at 0 turns the cache off, but the reader still works in blocks.
         self.cache = RamFileBlockCache(
-            settings.block_size or Settings.block_size,
-            settings.max_bytes if settings.block_size else 0,
-            settings.max_staleness,
-            fetcher,
-            clock,
+            settings.block_size, settings.max_bytes, settings.max_staleness, clock=clock
         )
-        self.streams = Streams(self.cache._store)
         # Each entry names the identity that learnt it, and answers only for that one.
         self.stats: ExpiringLRUCache[tuple[object, FileStat]] = ExpiringLRUCache(
             settings.stat_cache_max_age, settings.stat_cache_max_entries, clock
@@ -49,5 +41,3 @@ class Session:
         self.missing_features: set[tuple[str, str]] = set()
         # The length of each upload part in flight.
         self.parts_in_flight: dict[object, int] = {}
-        # Whether the last open was of a small object, and its reply lacked the checksum.
-        self.expect_small_without_hash = False

@@ -6,21 +6,22 @@ import gzip
 import io
 import threading
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from tffs import Reader
 from tffs.errors import DataLossError
 from tffs.plugin import ForkAware, InputFile
-from tffs_gcs._read.reader import ObjectReader
 from tffs_gcs._settings import MIB
 
 
 class GzipReader(Reader, ForkAware):
     """Decodes forward, in bounded memory. A read behind the last one starts from the top."""
 
-    def __init__(self, stored: Reader, path: str) -> None:
+    def __init__(self, stored: Reader, path: str, discard_cached: Callable[[], None]) -> None:
+        self.version = stored.version
         self._stored = stored
+        self._discard_cached = discard_cached
         self._path = path
         self._size: int | None = None
         self._after_fork()
@@ -77,7 +78,3 @@ class GzipReader(Reader, ForkAware):
             except BaseException:
                 self._restart()
                 raise
-
-    def _discard_cached(self) -> None:
-        if isinstance(self._stored, ObjectReader):
-            self._stored.discard_cached()

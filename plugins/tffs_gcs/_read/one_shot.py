@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import closing
 
 from tffs.errors import AbortedError, DataLossError, OpError
-from tffs.plugin import parallel_map, read_slice, returning_errors
+from tffs.plugin import parallel_map, read_slice, returning_errors, together
 from tffs_gcs._api.client import Client
 from tffs_gcs._api.names import Name, parse_file
 from tffs_gcs._api.retry import Doubt, Transient
@@ -48,6 +48,7 @@ def _again(error: OpError, name: Name, retries: int) -> Transient:
     return Transient(cause, final=type(error), retries=retries)
 
 
+@together()
 def read_files(client: Client, paths: Sequence[str]) -> list[bytes | OpError]:
     """Read many objects with their requests in flight together."""
     whole_up_to = _BULK_FILE_BYTES if len(paths) >= _BULK_FROM else 0
@@ -65,6 +66,14 @@ def read_files(client: Client, paths: Sequence[str]) -> list[bytes | OpError]:
             results[index] = returning_errors(finish)(index)
             del openings[index]
 
+    def finish_the_rest(indexes: list[int]) -> None:
+        # The large, the missing and the failed need more round trips, which must not be serial.
+        for index, result in zip(
+            indexes, parallel_map(returning_errors(finish), indexes, CONCURRENCY), strict=True
+        ):
+            results[index] = result
+            del openings[index]
+
     try:
         for index, path in enumerate(paths):
             try:
@@ -75,11 +84,14 @@ def read_files(client: Client, paths: Sequence[str]) -> list[bytes | OpError]:
                 results[index] = error
             if len(in_flight) >= _BULK_IN_FLIGHT:
                 finish_oldest_if_plain()
+            # No more first tries while the server refuses them.
+            if len(openings) - len(in_flight) >= CONCURRENCY:
+                while in_flight:
+                    finish_oldest_if_plain()
+                finish_the_rest(list(openings))
         while in_flight:
             finish_oldest_if_plain()
-        # The large, the missing and the failed need more round trips, which must not be serial.
-        rest = parallel_map(returning_errors(finish), openings, CONCURRENCY)
-        results.update(zip(openings, rest, strict=True))
+        finish_the_rest(list(openings))
     finally:
         for opening in openings.values():
             opening.cancel()

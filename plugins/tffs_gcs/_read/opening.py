@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import os
 
 import google_crc32c
 
-from tffs import Reader
-from tffs.plugin import BytesReader
+from tffs.errors import DataLossError, FailedPreconditionError
+from tffs.plugin import CHECKSUM_RETRIES, BytesReader, Reader, take_prefetched
 from tffs_gcs._api.client import Client, Pending
-from tffs_gcs._api.metadata import Observation, forget, get_call, resource_in
+from tffs_gcs._api.metadata import Observation, fetch, forget
 from tffs_gcs._api.names import Name
 from tffs_gcs._api.replies import Reply
 from tffs_gcs._api.resources import crc_in_headers, decode_crc, generation_of, is_gzip
@@ -17,8 +18,7 @@ from tffs_gcs._api.retry import Conflict, Doubt, Transient
 from tffs_gcs._api.session import Version
 from tffs_gcs._listing.directories import why_no_file
 from tffs_gcs._read.gzip import GzipReader
-from tffs_gcs._read.ranges import Source, content_range, media_call
-from tffs_gcs._read.reader import ObjectReader, checksum_mismatch
+from tffs_gcs._read.ranges import ObjectSource, content_range, media_call
 from tffs_gcs._settings import KIB, MIB
 
 # What an open fetches, if it is unknown how much will be read, and if it is known.
@@ -40,34 +40,30 @@ class Opening:
         generation: object = None,
         span: tuple[int, int | None] | None = None,
         whole_up_to: int = 0,
+        decode: bool = True,
     ) -> None:
         """`span` is the slice that will be read, if that is known.
 
-        An object of at most `whole_up_to` bytes is asked for without a range, because only
-        such a reply is sure to carry the checksum.
+        An object of at most `whole_up_to` bytes comes whole in the first reply. Without `decode`,
+        a gzip-encoded object is read as it is stored.
         """
         self._client = client
         self.name = name
         self._generation = generation
         self._span = span
+        self._decode = decode
         at_end = name.key.endswith(_INDEXED_AT_THE_END)
         self._start = span[0] if span else -_INDEX_BYTES if at_end else 0
-        self._store = client.session.cache._store
-        self._observation = Observation(client, name) if generation is None else None
-        self._cached = self._cached_source()
-        self._whole_up_to = whole_up_to
+        self._cache = client.session.cache
         self._media: Pending | None = None
-        self._metadata: Pending | None = None
-        self._may_read_all = span in (None, (0, None))
+        self._observation = Observation(client, name) if generation is None else None
         stat = self._observation.stat if self._observation else None
-        if stat and stat.length <= self._first_bytes() and self._may_read_all:
-            self._whole_up_to = max(whole_up_to, self._first_bytes())
-        elif stat and stat.length > whole_up_to:
-            self._whole_up_to = 0
-        self._trusted = bool(
-            self._cached and self._observation and self._observation.may_skip_request()
-        )
-        if not self._trusted:
+        self._whole_up_to = 0 if stat and stat.length > whole_up_to else whole_up_to
+        self._ready = self._prefetched()
+        self._cached = None if self._ready else self._cached_source()
+        if self._cached and self._observation and self._observation.may_skip_request():
+            self._ready = self._reader_of(self._cached)
+        if self._ready is None:
             self._send()
 
     def cancel(self) -> None:
@@ -82,28 +78,36 @@ class Opening:
         return first.failure is None and first.status in (200, 304)
 
     def reader(self) -> Reader:
-        if self._trusted and self._cached is not None:
-            return self._reader_of(self._cached)
-        return self._client.retrier.run(self.name.path, self._attempt)
+        return self._ready or self._client.retrier.run(self.name.path, self._attempt)
 
-    def _cached_source(self) -> Source | None:
+    def _prefetched(self) -> Reader | None:
+        """What `tffs.prefetch` opened, unless this process has since changed it or seen a newer."""
+        observation = self._observation
+        if observation is None or not self._decode:
+            return None
+        reader = take_prefetched(self.name.path, observation.scope)
+        return reader if reader and observation.is_last_seen(reader.version) else None
+
+    def _cached_source(self) -> ObjectSource | None:
         """The generation last seen, if the first block that is needed of it is cached."""
         version = self._observation.last_version if self._observation else None
         if version is None:
             return None
-        source = Source(self._client, self.name, version)
+        source = self._source(version)
         start = 0 if version.is_gzip else self._start
         start = min(start, version.size - 1) if start >= 0 else max(0, version.size + start)
-        is_cached = not version.size or self._store.has(source, start // self._store.block_size)
-        return source if is_cached else None
+        return source if not version.size or self._cache.holds(source, start) else None
+
+    def _source(self, version: Version) -> ObjectSource:
+        return ObjectSource(self._client, self.name, version, self._observation)
 
     def _first_bytes(self) -> int:
         wanted = _FIRST_BYTES if self._span is None else _FIRST_BYTES_OF_SLICE
-        size = min(wanted, self._client.session.streams.ahead_limit)
-        return max(1, size // self._store.block_size) * self._store.block_size
+        size = min(wanted, self._client.settings.max_bytes // 2 or wanted)
+        return max(1, size // self._cache.block_size) * self._cache.block_size
 
     def _first_range(self) -> str:
-        block_size = self._store.block_size
+        block_size = self._cache.block_size
         start, end = self._start, self._span[1] if self._span else None
         if start < 0:  # One block more, so that whole blocks cover what is wanted.
             return f"-{min(-start, self._first_bytes()) + block_size - 1}"
@@ -117,18 +121,13 @@ class Opening:
         client, cached = self._client, self._cached
         query = {
             "generation": self._generation,
-            "ifGenerationNotMatch": cached.version.generation or None if cached else None,
+            "ifGenerationNotMatch": cached.version or None if cached else None,
         }
         if client.credentials.anonymous and self._generation is None:
             query["quotaUser"] = os.urandom(8).hex()  # No shared cache has seen this URL.
-        byte_range = None if self._whole_up_to else self._first_range()
-        call = media_call(self.name, byte_range, query)
+        call = media_call(self.name, None if self._whole_up_to else self._first_range(), query)
         call.max_reply_bytes = self._whole_up_to
-        self._media, self._metadata = client.start(call), None
-        # If this object is like the last one, its checksum is needed at once.
-        expected = client.session.expect_small_without_hash
-        if expected and byte_range and not cached and self._may_read_all:
-            self._metadata = client.start(get_call(self.name, self._generation))
+        self._media = client.start(call)
 
     def _attempt(self, _doubt: Doubt) -> Reader:
         reply = self._next_reply()
@@ -139,11 +138,12 @@ class Opening:
             self._span, self._start = None, 0  # It may be empty, or longer when decoded.
             reply = self._next_reply()
         if reply.status == 304 and self._cached is not None:
-            self._record(self._cached.version)
+            self._record(self._cached.facts)
             return self._reader_of(self._cached)
         if reply.status == 416:  # Only an empty object has no byte 0.
-            self._record(Version(reply.headers.get("x-goog-generation", ""), 0, 0, False))
-            return BytesReader(b"")
+            version = Version(reply.headers.get("x-goog-generation", ""), 0, 0, False)
+            self._record(version)
+            return self._reader_of(self._source(version))
         if reply.status == 404:
             forget(self._client, self.name)
             raise why_no_file(self._client, self.name, self._generation)
@@ -158,45 +158,53 @@ class Opening:
 
     def _from_body(self, reply: Reply) -> Reader:
         headers, body = reply.headers, reply.body
+        generation = headers.get("x-goog-generation", "")
         stored_gzip = is_gzip(headers.get("x-goog-stored-content-encoding"))
         sent_gzip = is_gzip(headers.get("content-encoding"))
         if "gunzipped" in headers.get("x-guploader-response-body-transformations", "") or (
             stored_gzip and not sent_gzip and reply.status == 200
         ):
-            return BytesReader(body)  # GCS inflated all of it; no checksum describes that.
+            return self._inflated(body, generation)
         span = (0, len(body)) if reply.status == 200 else content_range(headers)
         if span is None:
             raise Transient("the reply does not say which range it holds")
         offset, size = span
-        generation = headers.get("x-goog-generation", "")
+        if offset + len(body) > size:
+            raise Transient("the reply holds more than the object does")
         version = Version(generation, size, crc_in_headers(headers), sent_gzip or stored_gzip)
         is_whole = len(body) == size
-        if reply.status == 206:
-            self._client.session.expect_small_without_hash = is_whole and version.crc is None
-        if not generation or (version.crc is None and (is_whole or self._metadata)):
+        if not generation or (version.crc is None and is_whole):
             version = self._completed(version)
         if is_whole and version.crc not in (None, google_crc32c.value(body)):
-            raise checksum_mismatch()
-        source = Source(self._client, self.name, version)
+            raise Transient(
+                "the bytes received do not match the object's CRC32C checksum",
+                final=DataLossError,
+                retries=CHECKSUM_RETRIES,
+            )
         self._record(version)
-        # Without a generation, nothing ties these bytes to the object that was then looked up.
-        self._cache_blocks(source, offset, body if generation or is_whole else b"")
-        if is_whole:
-            return self._decoded(BytesReader(body), version)
-        return self._reader_of(source, (offset, body))
+        # Without a generation, nothing ties a part of the object to what was then looked up.
+        first = (offset, body) if generation or is_whole else (0, b"")
+        return self._reader_of(self._source(version), first)
+
+    def _inflated(self, body: bytes, generation: str) -> Reader:
+        """GCS has decoded all of it, unasked. No checksum describes that."""
+        if not self._decode:
+            raise FailedPreconditionError(
+                f"{self.name.path}; GCS always decompresses an object of this content type; "
+                "set its Cache-Control to no-transform to get the stored bytes"
+            )
+        reader = BytesReader(body)
+        reader.version = generation or None
+        return reader
 
     def _completed(self, version: Version) -> Version:
-        """Add what the reply left out, from the object's metadata."""
-        request = self._metadata or self._client.start(get_call(self.name, self._generation))
-        self._metadata = None
-        resource = resource_in(request.result())
+        """Add what an emulator's reply left out, from the object's metadata."""
+        resource = fetch(self._client, self.name, self._generation)
         if (
             resource is None
             or version.generation not in ("", generation_of(resource))
-            or version.size != int(resource["size"])
+            or version.size != int(resource.get("size", 0))
         ):
-            # It changed between the two requests. One reply with both data and checksum cannot.
-            self._whole_up_to = self._first_bytes()
             raise Conflict
         return Version(
             generation_of(resource),
@@ -210,24 +218,13 @@ class Opening:
             return
         last = self._observation.last_version
         if last is not None and last.generation != version.generation:
-            self._store.remove_file(Source(self._client, self.name, last))
+            self._cache.forget(self._source(last))
         self._observation.record(version)
 
-    def _cache_blocks(self, source: Source, offset: int, body: bytes) -> None:
-        block_size = self._store.block_size
-        first = -(-offset // block_size)
-        end = len(body)
-        if offset + end < source.version.size:
-            end -= (offset + end) % block_size
-        starts = range(first * block_size - offset, end, block_size)
-        self._store.insert(source, first, [body[start : start + block_size] for start in starts])
-        self._client.session.cache._start_pruning()
-
-    def _reader_of(self, source: Source, first: tuple[int, bytes] = (0, b"")) -> Reader:
-        end = self._span[1] if self._span and not source.version.is_gzip else None
-        limit = end if end is not None and end >= 0 else None
-        reader = ObjectReader(source, self._observation, first, limit)
-        return self._decoded(reader, source.version)
-
-    def _decoded(self, reader: Reader, version: Version) -> Reader:
-        return GzipReader(reader, self.name.path) if version.is_gzip and version.size else reader
+    def _reader_of(self, source: ObjectSource, first: tuple[int, bytes] = (0, b"")) -> Reader:
+        is_decoded = self._decode and source.facts.is_gzip and source.size
+        end = self._span[1] if self._span and not is_decoded else None
+        reader = self._cache.open(source, first, end if end is not None and end >= 0 else None)
+        if is_decoded:
+            return GzipReader(reader, source.path, functools.partial(self._cache.forget, source))
+        return reader

@@ -1,48 +1,25 @@
-"""Fetches a run of blocks of one generation, in one request."""
+"""One generation of an object, as the read engine's source of ranges."""
 
 from __future__ import annotations
 
 import re
-import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import TypeVar
 
-from tffs._read.block_store import Fetch
 from tffs.errors import AbortedError
-from tffs.plugin import raise_if_cancelled
-from tffs_gcs._api.client import Client
-from tffs_gcs._api.metadata import cache_key, forget
+from tffs.plugin import Fetch, RangeSource
+from tffs_gcs._api.client import Client, Pending
+from tffs_gcs._api.metadata import Observation, cache_key, forget, get_call, resource_in
 from tffs_gcs._api.names import Name
 from tffs_gcs._api.replies import Call
-from tffs_gcs._api.retry import Doubt, Transient, log
+from tffs_gcs._api.resources import decode_crc, generation_of
+from tffs_gcs._api.retry import Doubt, Transient
 from tffs_gcs._api.session import Version
 from tffs_gcs._http.exchange import Exchange
 
-_CONTENT_RANGE = re.compile(r"bytes (?:(\d+)--?\d+|\*)/(\d+)")
-_CHECK_EVERY_SECONDS = 0.01
-_MIN_PATIENCE_SECONDS = 0.1
-# With no other range to compare with, a silence must be this much longer to count as a stall.
-_LONE_FACTOR = 10
+T = TypeVar("T")
 
-
-class Source(str):
-    """A generation's file name in the block cache, which also knows how to fetch its bytes."""
-
-    client: Client
-    name: Name
-    version: Version
-
-    def __new__(cls, client: Client, name: Name, version: Version) -> Source:
-        text = f"{cache_key(client, name)}\n{version.generation}\n{version.size}"
-        source = super().__new__(cls, text)
-        source.client, source.name, source.version = client, name, version
-        return source
-
-    def changed(self) -> AbortedError:
-        forget(self.client, self.name)
-        return AbortedError(
-            f"{self.name.path}; the object changed after it was opened: another writer replaced "
-            f"or deleted generation {self.version.generation}; reopen it to read the new one"
-        )
+_CONTENT_RANGE = re.compile(r"bytes (?:(-?\d+)--?\d+|\*)/(\d+)")
 
 
 def media_call(name: Name, byte_range: str | None, query: Mapping[str, object]) -> Call:
@@ -54,149 +31,116 @@ def media_call(name: Name, byte_range: str | None, query: Mapping[str, object]) 
 def content_range(headers: Mapping[str, str]) -> tuple[int, int] | None:
     """Where a reply's body starts in the object, and the object's size."""
     match = _CONTENT_RANGE.fullmatch(headers.get("content-range", ""))
-    return (int(match[1] or 0), int(match[2])) if match else None
+    # Google's testbench starts below 0 for a suffix that is longer than the object.
+    return (max(0, int(match[1] or 0)), int(match[2])) if match else None
 
 
-class RangeRequest:
-    """Cuts a reply into blocks as it arrives, on the I/O thread, and delivers them."""
+class ObjectSource(RangeSource):
+    concurrency = 64
 
-    def __init__(self, source: Source, fetch: Fetch) -> None:
-        self._source = source
-        self._fetch = fetch
-        self._client = client = source.client
-        self._streams = client.session.streams
-        self._block_size = client.session.cache._store.block_size
-        self._start = fetch.first * self._block_size
-        self._left = min(fetch.end * self._block_size, source.version.size) - self._start
-        self._call = media_call(
-            source.name,
-            f"{self._start}-{self._start + self._left - 1}",
-            {"generation": source.version.generation},
+    def __init__(
+        self, client: Client, name: Name, version: Version, observation: Observation | None = None
+    ) -> None:
+        key, (generation, size, crc, _) = cache_key(client, name), version
+        super().__init__(name.path, key=key, version=generation, size=size, crc32c=crc)
+        self.has_crc32c = True  # A ranged reply lacks it, but the metadata has it.
+        self.facts = version
+        self._client = client
+        self._name = name
+        self._observation = observation
+        self._metadata: Pending | None = None
+
+    def start(self, offset: int, buffer: memoryview, on_done: Callable[[int], None]) -> Fetch:
+        byte_range = f"{offset}-{offset + len(buffer) - 1}"
+        call = media_call(self._name, byte_range, {"generation": self.version})
+        return _RangeRequest(self._client, self, call, offset, buffer, on_done)
+
+    def retrying(self, attempt: Callable[[], T]) -> T:
+        return self._client.retrier.run(self.path, lambda _: attempt())
+
+    def expect_whole_read(self) -> None:
+        if self.crc32c is None and self._metadata is None:
+            self._metadata = self._client.start(get_call(self._name, self.version))
+
+    def find_crc32c(self) -> int | None:
+        if self.crc32c is None:
+            request, self._metadata = self._metadata, None
+            request = request or self._client.start(get_call(self._name, self.version))
+            resource = resource_in(request.result())
+            if resource is None or generation_of(resource) != self.version:
+                raise self.changed()
+            self.crc32c = decode_crc(resource.get("crc32c"))
+            if self._observation is not None:
+                self._observation.record(self.facts._replace(crc=self.crc32c))
+        return self.crc32c
+
+    def changed(self) -> AbortedError:
+        forget(self._client, self._name)
+        return AbortedError(
+            f"{self.path}; the object changed after it was opened: another writer replaced "
+            f"or deleted generation {self.version}; reopen it to read the new one"
         )
-        self._pieces: list[bytes] = []
-        self._lacking = min(self._block_size, self._left)
-        self._received = 0
-        self._accepted: bool | None = None
-        self._exchange = client.prepare(self._call)
-        self._exchange.on_chunk, self._exchange.on_done = self._on_chunk, self._on_done
-        self._started = self._active_at = time.monotonic()
-        fetch.request = self
-        client.submit(self._exchange, self._call)
+
+
+class _RangeRequest(Fetch):
+    """Whatever the server sends lands in the buffer, and counts only if it is the range."""
+
+    def __init__(
+        self,
+        client: Client,
+        source: ObjectSource,
+        call: Call,
+        offset: int,
+        buffer: memoryview,
+        on_done: Callable[[int], None],
+    ) -> None:
+        self._client = client
+        self._source = source
+        self._call = call
+        self._offset = offset
+        self._on_done = on_done
+        self._exchange = client.prepare(call)
+        self._exchange.receive_into(buffer)
+        self._exchange.on_done = self._finish
+        client.submit(self._exchange, call)
+
+    def received(self) -> int:
+        return self._exchange.received()
 
     def cancel(self) -> None:
-        if self._left:
-            self._exchange.cancel()
-
-    def is_stalled(self, factor: float) -> bool:
-        patience = factor * max(_MIN_PATIENCE_SECONDS, 3 * self._streams.typical_wait)
-        if self._streams.newest_completed <= self._started:
-            patience *= _LONE_FACTOR
-        return time.monotonic() - self._active_at > patience
+        self._exchange.cancel()
 
     def raise_failure(self) -> None:
-        """Say why the reply ended before its last block, unless it was merely cancelled."""
         exchange = self._exchange
-        if exchange.cancelled or not exchange.done:
-            return
-        if self._accepted is False and exchange.status in (200, 206):
+        if exchange.status in (200, 206) and not self._is_the_range():
             if self._is_other_version():
                 raise self._source.changed()
             raise Transient("the server sent another range than it was asked for")
         reply = self._client.conclude(exchange, self._call, Doubt())
-        if reply.status in (404, 412, 416) or (reply.ok and self._is_other_version()):
+        if reply.status in (404, 412, 416):
             raise self._source.changed()
         reply.checked()
         raise Transient("the reply was cut short")
 
-    def _is_other_version(self) -> bool:
-        headers, version = self._exchange.headers, self._source.version
-        span = content_range(headers)
-        generation = headers.get("x-goog-generation", version.generation)
-        return generation != version.generation or (span is not None and span[1] != version.size)
+    def _finish(self, exchange: Exchange) -> None:
+        good = exchange.received() if self._is_the_range() else 0
+        if exchange.status in (200, 206):  # Any other body is an error's message.
+            self._client.session.counters.add("bytes_received", exchange.received())
+            exchange.drop_body()
+        self._on_done(good)
 
-    def _accept(self) -> bool:
-        """Whether the body is the range that was asked for. Emulators ignore `generation`."""
-        self._exchange.parse_head()
-        self._streams.note_wait(time.monotonic() - self._started)
-        status, headers = self._exchange.status, self._exchange.headers
+    def _is_the_range(self) -> bool:
+        status, headers, size = self._exchange.status, self._exchange.headers, self._source.size
         if status == 206:
-            is_the_range = content_range(headers) == (self._start, self._source.version.size)
+            is_the_range = content_range(headers) == (self._offset, size)
         else:
-            size = str(self._source.version.size)
-            is_the_range = (status, self._start, headers.get("content-length")) == (200, 0, size)
+            length = headers.get("content-length")
+            is_the_range = (status, self._offset, length) == (200, 0, str(size))
         return is_the_range and not self._is_other_version()
 
-    def _on_chunk(self, chunk: bytes) -> int | None:
-        self._active_at = time.monotonic()
-        if not self._accepted:
-            if self._accepted is None:
-                self._accepted = self._accept()
-            if not self._accepted:
-                self._exchange.chunks.append(chunk)  # An error's message.
-                return 0 if self._exchange.status < 300 else None
-        self._received += len(chunk)
-        while len(chunk) >= self._lacking:
-            if not self._lacking:
-                return 0 if chunk else None  # More than was asked for.
-            self._pieces.append(chunk[: self._lacking])
-            chunk = chunk[self._lacking :]
-            block = b"".join(self._pieces)
-            self._pieces.clear()
-            self._left -= len(block)
-            self._lacking = min(self._block_size, self._left)
-            self._fetch.deliver(block)
-        if chunk:
-            self._pieces.append(chunk)
-            self._lacking -= len(chunk)
-        return None
-
-    def _on_done(self, _exchange: Exchange) -> None:
-        self._client.session.counters.add("bytes_received", self._received)
-        if not self._left:
-            self._streams.newest_completed = max(self._streams.newest_completed, self._started)
-        fetch = self._fetch
-        del self._fetch  # Without this cycle, the blocks are freed as soon as they are used.
-        fetch.finish()
-
-
-def wait_for_blocks(fetch: Fetch, first: int, end: int, stalls: int) -> list[bytes]:
-    """The blocks from `first` up to `end` that a fetch brings. None if it fails or stalls.
-
-    A stalled request is cancelled, so that the caller can ask again. Each of the caller's
-    `stalls` so far makes this four times as patient, in case the server is just slow.
-    """
-    since = time.monotonic()
-    raise_if_cancelled()
-    while not fetch.wait(end, _CHECK_EVERY_SECONDS):
-        raise_if_cancelled()
-        request = fetch.request
-        if isinstance(request, RangeRequest):
-            if request.is_stalled(4**stalls):
-                log.info("asking again for a slow range of %r", request._source.name.path)
-                request._client.session.counters.add("retries")
-                request.cancel()
-                break
-        elif time.monotonic() - since > _MIN_PATIENCE_SECONDS * _LONE_FACTOR:
-            break
-    return fetch.blocks[first - fetch.first : end - fetch.first]
-
-
-def fetch_blocking(filename: str, offset: int, n: int) -> bytes:
-    """The block cache's fetcher: one block, with retries."""
-    assert isinstance(filename, Source)
-    source, index = filename, offset // n
-
-    def attempt(_doubt: Doubt) -> bytes:
-        stalls = 0
-        while True:
-            fetch = Fetch(source, index, 1, 0, ahead=False)
-            request = RangeRequest(source, fetch)
-            try:
-                if blocks := wait_for_blocks(fetch, index, index + 1, stalls):
-                    return blocks[0]
-            finally:
-                request.cancel()
-            request.raise_failure()
-            stalls += 1
-
-    return source.client.retrier.run(source.name.path, attempt)
+    def _is_other_version(self) -> bool:
+        """Emulators ignore the `generation` that a request names."""
+        headers, source = self._exchange.headers, self._source
+        span = content_range(headers)
+        generation = headers.get("x-goog-generation", source.version)
+        return generation != source.version or (span is not None and span[1] != source.size)
