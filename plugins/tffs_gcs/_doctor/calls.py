@@ -13,6 +13,7 @@ from tffs_gcs._api.resources import Resource, encode_crc
 
 # A server that ignores a range must not get to send all of a user's huge object.
 MAX_DOWNLOAD_BYTES = 1 << 20
+_TYPE = "application/octet-stream"
 
 
 def crc_of(data: bytes) -> str:
@@ -28,10 +29,11 @@ def download(name: Name, byte_range: str | None = None, **query: object) -> Call
 
 def upload(name: Name, data: bytes, fields: Resource | None = None, **query: object) -> Call:
     boundary = os.urandom(16).hex()
-    resource = json.dumps({"name": name.key, "crc32c": crc_of(data), **(fields or {})})
+    resource = {"name": name.key, "crc32c": crc_of(data), "contentType": _TYPE, **(fields or {})}
     head = (
-        f"--{boundary}\r\nContent-Type: application/json; charset=UTF-8\r\n\r\n{resource}\r\n"
-        f"--{boundary}\r\nContent-Type: application/octet-stream\r\n\r\n"
+        f"--{boundary}\r\nContent-Type: application/json; charset=UTF-8\r\n\r\n"
+        f"{json.dumps(resource)}\r\n"
+        f"--{boundary}\r\nContent-Type: {resource['contentType']}\r\n\r\n"
     )
     return Call(
         "POST",

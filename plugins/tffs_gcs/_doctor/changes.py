@@ -46,8 +46,9 @@ def copy(probe: Probe) -> None:
             break
         token = progress["rewriteToken"]
     _require_arrival(probe, target, "a copy")
+    probe.put(second, b"rival")
     with suppress(AlreadyExistsError):
-        probe.fs.copy_file(source.path, target.path, overwrite=False)
+        probe.fs.copy_file(source.path, second.path, overwrite=False)
         raise Broken("a guarded copy replaced an object")
     probe.fs.copy_file(source.path, second.path)
     probe.require(probe.contents(second) == b"source", "tffs's copy did not bring the bytes")

@@ -5,14 +5,12 @@ from __future__ import annotations
 import dataclasses
 import functools
 import re
-import threading
 import time
 from collections.abc import Callable
 from contextlib import closing
 from typing import Any, Generic, TypeVar
 
 from tffs import Clock
-from tffs._plugins.finding import Finding
 from tffs.errors import (
     DeadlineExceededError,
     NotFoundError,
@@ -21,14 +19,14 @@ from tffs.errors import (
     UnauthenticatedError,
     UnavailableError,
 )
-from tffs.plugin import Latch, this_thread
+from tffs.plugin import Finding, Latch, run_cancellable, start_thread
 from tffs_gcs._api.names import parse
 from tffs_gcs._doctor import changes, listings, reads, speed, uploads
 from tffs_gcs._doctor.identity import identify
 from tffs_gcs._doctor.probe import MALFORMED_REPLY, Check
 from tffs_gcs._doctor.survey import Survey
 from tffs_gcs._filesystem import GcsFileSystem
-from tffs_gcs._settings import Settings
+from tffs_gcs._settings import GOOGLE_ENDPOINT, Settings
 
 T = TypeVar("T")
 
@@ -105,16 +103,16 @@ class _Task(Generic[T]):
     def __init__(self, action: Callable[[], T]) -> None:
         self.cancel = Latch()
         self.done = Latch()
+        self._action = action
         self._error: BaseException | None = None
-        self._thread = threading.Thread(target=self._run, args=(action,), daemon=True)
 
     def start(self) -> None:
-        self._thread.start()
+        if not start_thread("tffs-doctor", self._run):
+            self._run()
 
-    def _run(self, action: Callable[[], T]) -> None:
-        this_thread.cancel = self.cancel
+    def _run(self) -> None:
         try:
-            self._value = action()
+            self._value = run_cancellable(self.cancel, self._action)
         except BaseException as error:  # Raised again by `result`.
             self._error = error
         self.done.set()
@@ -161,6 +159,8 @@ class _Examination:
     def _look_around(self) -> bool:
         survey, deadline = self._survey, self._started + LIMITS.survey
         endpoint = survey.client.settings.endpoint
+        if endpoint != GOOGLE_ENDPOINT:
+            endpoint += ", and not Google's usual one"
         self._report(Finding("endpoint", "info", endpoint))
         stage, learnt = "identity", list[Finding]()
         try:

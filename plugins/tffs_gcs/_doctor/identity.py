@@ -7,7 +7,7 @@ import json
 from contextlib import suppress
 from typing import Any
 
-from tffs._plugins.finding import Finding
+from tffs.plugin import Finding
 from tffs_gcs._api.client import Client
 
 _KIND_OF_MODULE = {

@@ -15,7 +15,8 @@ _MAX_PAGES = 20
 
 def _pages(probe: Probe, directory: Name, most: int, **query: object) -> list[list[str]]:
     """The names and prefixes on each of the first pages, relative to the directory."""
-    pages, token = [], None
+    pages: list[list[str]] = []
+    token = None
     while len(pages) < most:
         call = calls.list_page(directory, maxResults=_PAGE_SIZE, pageToken=token, **query)
         body = probe.expect("a listing", call).json

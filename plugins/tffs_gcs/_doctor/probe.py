@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tffs._plugins.finding import Finding
 from tffs.errors import (
     CancelledError,
     OpError,
@@ -14,6 +13,7 @@ from tffs.errors import (
     UnavailableError,
     UnknownError,
 )
+from tffs.plugin import Finding
 from tffs_gcs._api.metadata import fetch, get_call
 from tffs_gcs._api.names import Name
 from tffs_gcs._api.replies import Call, Reply

@@ -7,9 +7,8 @@ import os
 from collections.abc import Iterator
 from urllib.parse import urlsplit
 
-from tffs._plugins.finding import Finding
 from tffs.errors import CancelledError, OpError
-from tffs.plugin import parallel_map
+from tffs.plugin import Finding, parallel_map
 from tffs_gcs._api.client import Client
 from tffs_gcs._api.names import Name, parse
 from tffs_gcs._api.replies import Call, Reply

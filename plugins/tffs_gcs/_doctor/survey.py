@@ -9,9 +9,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
-from tffs._plugins.finding import Finding
 from tffs.errors import PermissionDeniedError
-from tffs.plugin import is_temporary
+from tffs.plugin import Finding, is_temporary
 from tffs_gcs._api.client import Client
 from tffs_gcs._api.metadata import get_call
 from tffs_gcs._api.names import Name
@@ -133,6 +132,7 @@ class Survey:
             for item in objects
             if int(item.get("size", 0)) >= MIN_SAMPLE_BYTES
             and not is_gzip(item.get("contentEncoding"))
+            and "customerEncryption" not in item
             and not item["name"].endswith("/")
             and not is_temporary(item["name"])
         ]

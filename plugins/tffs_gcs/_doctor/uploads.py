@@ -129,7 +129,11 @@ def multipart(probe: Probe) -> None:
     crc, project = calls.crc_of(data), probe.client.billed_project()
 
     def xml_call(method: str, body: bytes = b"", crc: str = "", **query: object) -> Call:
-        headers = {"x-goog-user-project": project, "X-Goog-Hash": crc and f"crc32c={crc}"}
+        headers = {
+            "Content-Type": "application/xml",
+            "x-goog-user-project": project,
+            "X-Goog-Hash": crc and f"crc32c={crc}",
+        }
         stated = {header: value for header, value in headers.items() if value}
         return Call(
             method, f"/{name.bucket}/{name.quoted}", name.path, query, stated, body, "other"
@@ -151,7 +155,7 @@ def multipart(probe: Probe) -> None:
     parts = f"<Part><PartNumber>1</PartNumber><ETag>{escape(part.headers['etag'])}</ETag></Part>"
     body = f"<CompleteMultipartUpload>{parts}</CompleteMultipartUpload>".encode()
     finish = xml_call("POST", body, uploadId=upload_id)
-    finish.changes, finish.headers = True, {**finish.headers, "Content-Type": "application/xml"}
+    finish.changes = True
     final_crc = crc_in_headers(probe.expect("the finish", finish).headers)
     probe.values["finish_checksum"] = final_crc is not None
     probe.require(final_crc in (None, decode_crc(crc)), "the finish states a wrong checksum")
