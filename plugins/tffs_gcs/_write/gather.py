@@ -13,7 +13,6 @@ import weakref
 from collections.abc import Callable, Sequence
 
 from tffs import Writer
-from tffs._base.threads import start_thread
 from tffs.errors import (
     AbortedError,
     FailedPreconditionError,
@@ -22,7 +21,7 @@ from tffs.errors import (
     UnavailableError,
     UnknownError,
 )
-from tffs.plugin import POLL_SECONDS, ForkAware, Latch, parallel_map, this_thread
+from tffs.plugin import POLL_SECONDS, ForkAware, Latch, parallel_map, start_thread, this_thread
 from tffs_gcs._api.client import Client
 from tffs_gcs._api.names import Name
 from tffs_gcs._api.retry import log

@@ -7,41 +7,28 @@ import signal
 import sys
 import threading
 
-from tffs._files.exit import finally_call
+from tffs._files.exit import call_at_exit
 from tffs_gcs._write import gather
 
-_prepared_pid = _finished_pid = 0
+_finished_pid = 0
 
 
 def has_passed() -> bool:
     """Whether the last publication has begun, so that a later append must publish itself."""
-    return _finished_pid == os.getpid()
+    return _finished_pid == os.getpid() or sys.is_finalizing()
 
 
 def prepare() -> bool:
-    """Arrange for the last publication. False if this process would be ended without one."""
-    global _prepared_pid
-    import multiprocessing.util
-
-    if _prepared_pid == os.getpid():
+    """Arrange for the last publication. False if this process could be ended without one."""
+    call_at_exit(_finish)
+    module = sys.modules.get("multiprocessing.process")
+    if module is None:
         return True
-    if multiprocessing.current_process().daemon and not _handle_sigterm():
+    process = module.current_process()
+    # A spawned child imports `__main__`, which may append, before it knows if it is daemonic.
+    if getattr(process, "_inheriting", False):
         return False
-    if multiprocessing.parent_process() is not None:
-        # Such a child may end by `os._exit`, and then runs only these finalizers.
-        multiprocessing.util.Finalize(None, _finish, exitpriority=0)
-    else:
-        # A spawned child imports `__main__`, which may append, before it knows that it is one.
-        multiprocessing.util.register_after_fork(prepare, _prepare_again)
-    _prepared_pid = os.getpid()
-    return True
-
-
-def _prepare_again(_: object) -> None:
-    global _prepared_pid
-    if _prepared_pid == os.getpid():
-        _prepared_pid = 0
-        prepare()
+    return not process.daemon or _handle_sigterm()
 
 
 def _handle_sigterm() -> bool:
@@ -78,5 +65,5 @@ def _finish() -> None:
                 print(f"tffs: appends were not saved: {cause}", file=sys.stderr, flush=True)
 
 
-# First, because the others stop the I/O thread, which a publication under way still needs.
-finally_call.insert(0, _finish)
+# Also now, so that `has_passed` is true for a first append that comes after the exit handlers.
+call_at_exit(_finish)
