@@ -7,11 +7,10 @@ from contextlib import suppress
 from tffs.errors import AlreadyExistsError, FailedPreconditionError, InvalidArgumentError, OpError
 from tffs_gcs._api import batch
 from tffs_gcs._api.names import Name
-from tffs_gcs._api.replies import json_call
+from tffs_gcs._api.replies import Call, json_call
 from tffs_gcs._api.resources import Resource
 from tffs_gcs._doctor import calls
 from tffs_gcs._doctor.probe import Broken, Probe, Untried, check, other_generation
-from tffs_gcs._doctor.scratch import folder_call
 from tffs_gcs._listing import folders
 
 _MAX_REWRITE_CALLS = 20
@@ -144,7 +143,8 @@ def real_folders(probe: Probe) -> None:
     create = json_call("POST", url, other.path, {"name": other.key}, query=query, changes=True)
     probe.expect("making one", create)
     again = probe.expect("making it again", create, *_FOLDER_REFUSALS)
-    delete = probe.expect("deleting a full one", folder_call("DELETE", full), *_FOLDER_REFUSALS)
+    call = Call("DELETE", f"{url}/{full.quoted}", full.path, changes=True)
+    delete = probe.expect("deleting a full one", call, *_FOLDER_REFUSALS)
     probe.values |= {"exists_status": again.status, "not_empty_status": delete.status}
     with suppress(AlreadyExistsError, FailedPreconditionError, InvalidArgumentError):
         folders.rename(probe.client, full, other)

@@ -43,7 +43,6 @@ CHECKS = (
     reads.public_cache,
     uploads.upload_checksums,
     uploads.preconditions,
-    uploads.resumable,
     uploads.cancel,
     uploads.multipart,
     uploads.append,
@@ -58,7 +57,8 @@ CHECKS = (
     listings.glob,
     listings.odd_names,
 )
-MEASUREMENTS = (speed.latency, speed.upload_speed, speed.download_speed)
+# These need the link to themselves, or would starve the others on a slow one.
+LONE_CHECKS = (speed.latency, speed.upload_speed, speed.download_speed, uploads.resumable)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,9 +66,9 @@ class Limits:
     """Real seconds. The first three count from the start."""
 
     survey: float = 20
-    checks: float = 42
-    measurements: float = 50
-    clean_up: float = 12
+    checks: float = 40
+    lone_checks: float = 45
+    clean_up: float = 15
     clean_up_when_stopped: float = 5
     cancelled_work: float = 1
 
@@ -140,12 +140,13 @@ class _Examination:
         self._tasks: list[_Task[Any]] = []
         self._login: object = None
         self._secrets: set[str] = set()
+        self._unanswered: list[str] = []
 
     def run(self) -> None:
         clean_up_seconds = LIMITS.clean_up_when_stopped
         try:
-            if self._look_around() and self._run_checks():
-                self._measure()
+            if self._look_around():
+                self._run_checks()
             clean_up_seconds = LIMITS.clean_up
         finally:
             self._clean_up(clean_up_seconds)
@@ -178,35 +179,31 @@ class _Examination:
             self._report(finding)
         return all(finding.verdict != "broken" for finding in findings)
 
-    def _run_checks(self) -> bool:
-        """All at once, since each is a chain of round trips. False if any got no answer."""
+    def _run_checks(self) -> None:
+        """Most run at once, since each is a chain of round trips."""
         tasks = [self._start(functools.partial(check.run, self._survey)) for check in CHECKS]
-        unanswered = [
-            check.name
-            for check, task in zip(CHECKS, tasks, strict=True)
-            if not self._conclude(check, task, self._started + LIMITS.checks)
-        ]
-        if unanswered:
-            detail = f"the server was failing or too slow for {', '.join(unanswered)}"
-            self._report(Finding("connection", "broken", detail, _CHECK_NETWORK))
-        return not unanswered
-
-    def _measure(self) -> None:
-        deadline = self._started + LIMITS.measurements
-        for check in MEASUREMENTS:
-            if time.monotonic() < deadline:
+        for check, task in zip(CHECKS, tasks, strict=True):
+            self._conclude(check, task, self._started + LIMITS.checks)
+        deadline = self._started + LIMITS.lone_checks
+        for check in LONE_CHECKS:
+            if self._unanswered or time.monotonic() >= deadline:
+                self._report(Finding(check.name, "untried", "the server is failing or too slow"))
+            else:
                 task = self._start(functools.partial(check.run, self._survey))
                 self._conclude(check, task, deadline)
-            else:
-                self._report(Finding(check.name, "untried", "there was no time left"))
+        if self._unanswered:
+            detail = f"the server was failing or too slow for {', '.join(self._unanswered)}"
+            self._report(Finding("connection", "broken", detail, _CHECK_NETWORK))
 
-    def _conclude(self, check: Check, task: _Task[Finding], deadline: float) -> bool:
+    def _conclude(self, check: Check, task: _Task[Finding], deadline: float) -> None:
         try:
-            finding, is_answered = task.result(deadline), True
+            finding = task.result(deadline)
         except OpError as error:
-            finding, is_answered = Finding(check.name, "untried", error.message), False
+            finding = Finding(check.name, "untried", error.message)
+            # A link that is too slow for a large transfer is not broken.
+            if not (check in LONE_CHECKS and isinstance(error, DeadlineExceededError)):
+                self._unanswered.append(check.name)
         self._report(finding)
-        return is_answered
 
     def _clean_up(self, seconds: float) -> None:
         for task in self._tasks:

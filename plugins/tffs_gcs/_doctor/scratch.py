@@ -5,13 +5,15 @@ from __future__ import annotations
 import itertools
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from urllib.parse import urlsplit
 
-from tffs.errors import CancelledError, OpError
+from tffs.errors import CancelledError, FailedPreconditionError, OpError, PermissionDeniedError
 from tffs.plugin import Finding, parallel_map
 from tffs_gcs._api.client import Client
 from tffs_gcs._api.names import Name, parse
 from tffs_gcs._api.replies import Call, Reply
+from tffs_gcs._changes.delete import delete_folders
 from tffs_gcs._doctor import calls
 from tffs_gcs._listing import folders
 from tffs_gcs._listing.pages import paged
@@ -32,22 +34,22 @@ class Scratch:
         self._numbers = itertools.count()
         self._keys: set[str] = set()
         self._upload_cancels: list[Call] = []
-        # In a hierarchical bucket: the root, and those of its parents that a write will make.
-        self._new_folders: list[str] = []
+        self._is_hierarchical = False
+        self._new_parents: list[Name] = []
 
     def new_name(self, leaf: str) -> Name:
         key = f"{self.root.key}{next(self._numbers)}-{leaf}"
         self._keys.add(key)
         return self.root.sibling(key)
 
-    def note_missing_folders(self) -> None:
-        """Call before the first write to a hierarchical bucket."""
-        key = self.root.key
-        while key:
-            self._new_folders.append(key)
-            key = key[: key.rfind("/", 0, -1) + 1]
-            if key and not self._client.call(folder_call("GET", self.root.sibling(key))).is_missing:
-                break
+    def note_hierarchy(self) -> None:
+        """Call before the first write to a hierarchical bucket, which makes missing parents."""
+        self._is_hierarchical, key = True, self.root.key
+        with suppress(PermissionDeniedError):
+            while key := key[: key.rfind("/", 0, -1) + 1]:
+                if folders.get(self._client, self.root.sibling(key)) is not None:
+                    break
+                self._new_parents.append(self.root.sibling(key))
 
     def note_upload(self, cancel: Call, secret: str) -> None:
         self._upload_cancels.append(cancel)
@@ -69,14 +71,14 @@ class Scratch:
         return bool(self._keys or self._upload_cancels)
 
     def remove(self) -> Finding:
-        """Delete all of it, one call at a time: a batch may be what is broken."""
+        """Delete all of it, in single calls, since a batch may be what is broken."""
         refusals = parallel_map(self._refusal, self._upload_cancels, CONCURRENCY)
         stays = {f"an open upload of {path}": why for path, why in filter(None, refusals)}
         if self._keys:
             stays |= self._delete_objects()
         if stays:
             return self.left_behind(list(stays), next(iter(stays.values())))
-        if self._keys and (refusal := self._delete_folders()):
+        if refusal := self._delete_folders():
             detail = f"empty folders stay, down from {self.root.path}: {refusal}"
             remedy = "have a user with storage.folders.list and storage.folders.delete remove them"
             return Finding("clean-up", "differs", detail, remedy, {"stays": [self.root.path]})
@@ -111,22 +113,21 @@ class Scratch:
             if item["name"].startswith(self.root.key):  # The server may ignore the prefix.
                 yield self.root.sibling(item["name"]), item.get("generation")
 
-    def _delete_folders(self) -> str | None:
+    def _delete_folders(self) -> OpError | None:
         """Why some stay, if any do."""
-        if not self._new_folders:
+        if not self._is_hierarchical:
             return None
         try:
-            inner = {
+            keys = [
                 k for k in folders.below(self._client, self.root) if k.startswith(self.root.key)
-            }
-            for key in sorted(inner | {*self._new_folders}, key=len, reverse=True):
-                reply = self._client.call(folder_call("DELETE", self.root.sibling(key)))
-                if key in inner and not reply.is_missing:  # Others may use a parent by now.
-                    reply.checked()
-        except CancelledError:
-            raise
-        except OpError as error:
-            return error.message
+            ]
+        except PermissionDeniedError as error:
+            return error
+        if failures := delete_folders(self._client, self.root, keys):
+            return failures[0]
+        with suppress(FailedPreconditionError, PermissionDeniedError):  # Others may use it by now.
+            for parent in self._new_parents:
+                folders.delete(self._client, parent)
         return None
 
     def _refusal(self, call: Call) -> tuple[str, str] | None:
@@ -141,8 +142,3 @@ class Scratch:
         is_cancel = not call.changes
         is_gone = reply.status not in (401, 403) if is_cancel else reply.ok or reply.status == 404
         return None if is_gone else (call.path, reply.cause)
-
-
-def folder_call(method: str, folder: Name) -> Call:
-    url = f"{folder.bucket_url}/folders/{folder.quoted}"
-    return Call(method, url, folder.path, changes=method != "GET")

@@ -70,7 +70,8 @@ def _rate(probe: Probe, transfer: Callable[[int], float], most: int) -> str:
         size = min(int(size * _ROUND_SECONDS / seconds), most)
     probe.values |= {"bytes": size, "seconds": seconds, "bytes_per_second": size / seconds}
     rate = f"{size / seconds / 1e6:,.2f} MB/s for {size:,} bytes of one object"
-    return rate if size >= MIB or size < most else f"{rate}, which is too small to say much"
+    is_mostly_latency = size < MIB and seconds < _ROUND_SECONDS / 2
+    return f"{rate}, which is too small to say much" if is_mostly_latency else rate
 
 
 def _timed(action: Callable[[], object]) -> float:

@@ -180,7 +180,7 @@ class Survey:
         Where nothing has told of a retention policy, it costs one empty object to find out.
         """
         if self.is_hierarchical:
-            self.scratch.note_missing_folders()
+            self.scratch.note_hierarchy()
         first = self.scratch.new_name("empty")
         stored = self.client.call(calls.upload(first, b"")).checked().json
         reply = self.client.call(calls.delete(first, generation=stored["generation"]))

@@ -187,6 +187,7 @@ def append(probe: Probe) -> None:
     joined = probe.expect("a compose", compose).json
     probe.require(joined.get("crc32c") == calls.crc_of(b"onetwo"), "the checksum is not theirs")
     probe.values["repeated_status"] = probe.expect("a repeated one", compose, 404, 412).status
+    probe.client.clock.sleep(1)  # GCS would throttle the append, and tffs warn of that.
     pour([b"three"], probe.fs.open_write(name.path, "append"))
     probe.require(probe.contents(name) == b"onetwothree", "an append left other bytes")
     metadata = (probe.stat(name) or {}).get("metadata") or {}
