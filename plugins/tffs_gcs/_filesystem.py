@@ -11,7 +11,15 @@ from typing import Any
 
 from tffs import Clock, FileStat, FileSystem, Reader, WriteMode, Writer
 from tffs.errors import AlreadyExistsError, NotFoundError, OpError, PermissionDeniedError
-from tffs.plugin import DIRECTORY, check_dir_rename, errno_error, is_onto_itself, pour, split_scheme
+from tffs.plugin import (
+    DIRECTORY,
+    Transfer,
+    check_dir_rename,
+    errno_error,
+    is_onto_itself,
+    pour,
+    split_scheme,
+)
 from tffs_gcs import _settings
 from tffs_gcs._api.client import Client
 from tffs_gcs._api.metadata import stat_object
@@ -173,6 +181,9 @@ class GcsFileSystem(FileSystem):
         pour(
             chunks, self._native.open_write(path, "overwrite" if overwrite else "create", size=size)
         )
+
+    def write_transfer(self, path: str, transfer: Transfer, *, overwrite: bool = True) -> None:
+        self._native.write_transfer(path, transfer, overwrite)
 
     def create_dir(self, path: str) -> None:
         _tree.create_dir(self._client, parse(path))

@@ -9,20 +9,21 @@ from typing import Any
 
 from tffs import FileStat, Reader, WriteMode, Writer
 from tffs.errors import FailedPreconditionError, InvalidArgumentError
-from tffs.plugin import DIRECTORY, errno_error, is_temporary
+from tffs.plugin import DIRECTORY, Transfer, errno_error, is_temporary
 from tffs_gcs._api.client import Client, with_query
 from tffs_gcs._api.metadata import changing, fetch
 from tffs_gcs._api.names import Name, parse, parse_file
 from tffs_gcs._api.replies import Call, json_call
 from tffs_gcs._api.resources import Resource, file_stat, generation_of, nanos_of
 from tffs_gcs._api.retry import Conflict, Doubt
-from tffs_gcs._changes import move as _move
+from tffs_gcs._changes.move import copy, look_after
 from tffs_gcs._listing.directories import directory_name, list_level, why_no_file
 from tffs_gcs._listing.pages import ONE_LEVEL, Listing, no_bucket, paged
 from tffs_gcs._read.opening import Opening
 from tffs_gcs._write.gather_barrier import sees_gathered_appends
 from tffs_gcs._write.gather_writer import open_writer
 from tffs_gcs._write.target import GuardFailed, Target, checked_attributes, settle
+from tffs_gcs._write.transfer import upload_transfer
 
 _MAX_COMPOSE_SOURCES = 32
 
@@ -49,6 +50,16 @@ class NativeCalls:
         target = Target(parse_file(path), checked_attributes(path, attributes), acl, guard)
         return open_writer(self._client, target, mode, size)
 
+    def write_transfer(
+        self,
+        path: str,
+        transfer: Transfer,
+        overwrite: bool = True,
+        attributes: Mapping[str, Any] | None = None,
+    ) -> None:
+        target = Target(parse_file(path), checked_attributes(path, attributes))
+        upload_transfer(self._client, target if overwrite else target.guarded("0"), transfer)
+
     def describe(self, path: str, generation: object = None) -> FileStat:
         return file_stat(self._existing(parse_file(path), generation))
 
@@ -63,16 +74,34 @@ class NativeCalls:
             raise why_no_file(self._client, name, generation)
 
     def copy_generation(self, src: str, generation: object, dst: str) -> None:
-        _move.copy(self._client, parse_file(src), parse_file(dst), True, generation)
+        copy(self._client, parse_file(src), parse_file(dst), True, generation)
 
     def update_metadata(self, path: str, fields: Mapping[str, Any]) -> FileStat:
         """Set fields of the object. Within `metadata`, None deletes a key."""
         name = parse_file(path)
+
+        def attempt(_doubt: Doubt) -> Resource:
+            # Unguarded, a retry could undo a rival's change, or change a rival's object.
+            old = self._existing(name)
+            query = {
+                "ifGenerationMatch": generation_of(old),
+                "ifMetagenerationMatch": old.get("metageneration"),
+            }
+            call = json_call("PATCH", name.url, path, fields, query=query, changes=True)
+            reply = self._client.call(call)
+            if reply.status != 412 and not reply.is_missing:
+                return reply.checked().json
+            current = look_after(reply, lambda: fetch(self._client, name)) or {}
+            if all(current.get(key) == old.get(key) for key in ("generation", "metageneration")):
+                raise reply.error()  # Refused for another reason than a rival.
+            if reply.doubt.may_have_acted and current and _has_fields(current, fields):
+                return current
+            if reply.doubt.reply_lost:
+                raise reply.error()
+            raise Conflict
+
         with changing(self._client, name):
-            reply = self._client.call(json_call("PATCH", name.url, path, fields, changes=True))
-        if reply.is_missing:
-            raise why_no_file(self._client, name)
-        return file_stat(reply.checked().json)
+            return file_stat(self._client.retrier.run(path, attempt))
 
     def compose(self, path: str, sources: Sequence[str], acl: str | None = None) -> None:
         """Join objects into `path`, which may be one of them."""
@@ -212,6 +241,15 @@ class NativeCalls:
         if self._client.credentials.google() is None:
             return self._client.settings.project or "none"
         return self._client.project(needed_for)
+
+
+def _has_fields(resource: Mapping[str, Any], fields: Mapping[str, Any]) -> bool:
+    return all(
+        _has_fields(resource.get(key) or {}, value)
+        if isinstance(value, Mapping)
+        else resource.get(key) == value
+        for key, value in fields.items()
+    )
 
 
 def _bucket(name: str) -> Name:

@@ -13,6 +13,7 @@ from tffs.errors import InvalidArgumentError
 
 KIB, MIB = 1 << 10, 1 << 20
 GOOGLE_ENDPOINT = "https://storage.googleapis.com"
+UNIVERSE_VARIABLE = "GOOGLE_CLOUD_UNIVERSE_DOMAIN"
 # How many calls of several steps each, such as moves, run at once.
 CONCURRENCY = 32
 _ACCESS_LEVELS = ("read_only", "read_write", "full_control")
@@ -83,6 +84,8 @@ def from_environment(arguments: Mapping[str, Any]) -> Settings:
         found.update(endpoint=_endpoint("STORAGE_EMULATOR_HOST", emulator), credentials="anon")
     elif override := _variable("API_ENDPOINT_OVERRIDE"):
         found["endpoint"] = _endpoint("API_ENDPOINT_OVERRIDE", override, "https")
+    elif universe := _variable(UNIVERSE_VARIABLE):
+        found["endpoint"] = _endpoint(UNIVERSE_VARIABLE, f"https://storage.{universe.lower()}")
     return Settings(**{**found, **given})
 
 

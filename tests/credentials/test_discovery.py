@@ -115,6 +115,12 @@ def test_a_silent_metadata_server_is_waited_for_once(run, stub):
     assert stub.paths == ["/"]
 
 
+def test_a_metadata_server_without_an_account_means_anonymous(run, stub):
+    stub.has_account = False
+    public, private = run("print(read('gs://open/k')); print(read('gs://b/k'))").splitlines()
+    assert public == "public" and "no credentials were found" in private
+
+
 def test_no_gce_check_skips_the_search(run, stub):
     assert run("print(read('gs://open/k'))", NO_GCE_CHECK="true") == "public"
     assert stub.paths == []

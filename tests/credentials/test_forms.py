@@ -154,3 +154,14 @@ def test_used_filesystems_pickle_into_another_process(stub, connect, tmp_path):
             print(plugin.read_file("gs://b/k"), file.read(), *(fs.cat("b/k") for fs in systems))
     """
     assert output_of(script, PICKLE=tmp_path / "pickle").split() == ["b'data'"] * 5
+
+
+def test_a_key_of_another_universe_is_not_used_on_googles_endpoint(stub, monkeypatch):
+    monkeypatch.delenv("STORAGE_EMULATOR_HOST")
+    key = {**stub.key(), "universe_domain": "example.invalid"}
+    with pytest.raises(UnauthenticatedError, match="UNIVERSE_DOMAIN=example"):
+        GcsFileSystem(credentials=key)._client.credentials.google()
+    monkeypatch.setenv("GOOGLE_CLOUD_UNIVERSE_DOMAIN", "example.invalid")
+    fs = GcsFileSystem(credentials=key)
+    assert fs.native.url("gs://b/k").startswith("https://storage.example.invalid/")
+    assert fs._client.credentials.google().universe_domain == "example.invalid"

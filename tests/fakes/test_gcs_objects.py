@@ -110,7 +110,7 @@ def test_compose(server, gcs):
     server.put("b", "x", b"abc")
     server.put("b", "y", b"defg")
     assert gcs.compose("z", ["x"] * 33).status == 400
-    assert gcs.compose("z", ["x", "y"], {"destination": {"crc32c": crc32c(b"")}}).status == 400
+    assert gcs.compose("z", ["x", "y"], {"destination": {"storageClass": "ARCHIVE"}}).status == 400
     made = gcs.compose("x", ["x", "y", "x"], {"deleteSourceObjects": True}).json
     assert (made["crc32c"], made["componentCount"]) == (crc32c(b"abcdefgabc"), 3)
     assert "md5Hash" not in made
@@ -155,6 +155,27 @@ def test_batch(server, gcs):
     [record] = server.requests
     assert [(call.name, call.status) for call in record.calls] == [("a/1", 204), ("a/2", 404)]
     assert [gcs.batch_delete(["x"] * count).status for count in (100, 101)] == [200, 400]
+
+
+def test_the_calls_of_a_batch_inherit_its_idempotency_token(server, gcs):
+    server.put("b", "1", b"")
+    server.put("b", "2", b"")
+    gcs.batch_delete(["1", "2"], {"X-Goog-Gcs-Idempotency-Token": "once"})
+    assert [call.status for call in server.requests[0].calls] == [204, 204]
+    assert server.names("b") == ["2"]
+
+
+def test_an_empty_post_must_not_be_labelled_as_data(server, gcs):
+    server.put("b", "k", b"")
+    headers = {"Content-Type": "application/octet-stream"}
+    assert gcs.call("POST", f"{object_path('k')}/moveTo/o/m", b"", headers).status == 400
+
+
+def test_listings_have_no_checksum_under_a_key(server, gcs):
+    server.create_bucket("b", kms_key="key")
+    server.put("b", "k", b"")
+    [item] = gcs.call("GET", "/storage/v1/b/b/o").json["items"]
+    assert gcs.stat("k").json.keys() - item.keys() == {"crc32c", "md5Hash"}
 
 
 def test_missing_features_are_plain_404s(server, gcs):

@@ -205,6 +205,27 @@ def test_command_line():
     assert "Invalid bucket name" in refused.stderr
 
 
+def test_the_log_shows_each_request_and_no_secret():
+    command = [sys.executable, "-m", "tffs_fakes.gcs", "--bucket", "b", "--log"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as child:
+        try:
+            child.url = child.stdout.readline().strip()
+            gcs = RawGcs(child, "secret")
+            gcs.chunk(gcs.start_resumable("a\x1b[2J").headers["Location"], "0-2/3", b"abc")
+            gcs.read("a\x1b[2J", "0-1")
+            gcs.batch_delete(["x"])
+            lines = [child.stdout.readline().split(" in=")[0] for _ in range(5)]
+        finally:
+            child.terminate()
+    assert [line.split(maxsplit=1)[1].strip() for line in lines] == [
+        "200 POST resumable_start b/a\\x1b[2J",
+        "200 PUT resumable_chunk b/a\\x1b[2J bytes 0-2/3",
+        "206 GET read b/a\\x1b[2J bytes=0-1",
+        "200 POST batch",
+        "DELETE delete b/x",
+    ]
+
+
 def test_importing_the_package_loads_no_server():
     script = "import sys, tffs_fakes; sys.exit('tffs_fakes.gcs' in sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -27,6 +27,7 @@ def each(call, paths):
 
 
 BULK_CALLS = {
+    "read_files": lambda fs: fs.read_files(PATHS),
     "delete_files": lambda fs: fs.delete_files(PATHS),
     "delete_versions": lambda fs: fs.delete_versions([(path, "1") for path in PATHS]),
     "stats": lambda fs: each(fs.stat, PATHS),

@@ -2,6 +2,7 @@
 
 import logging
 import pickle
+import sys
 
 import pytest
 
@@ -9,6 +10,7 @@ from tffs import Code
 from tffs.errors import InvalidArgumentError
 from tffs_fakes import Fault
 from tffs_gcs import GcsFileSystem
+from tffs_gcs._settings import _NUMBERS
 
 
 @pytest.mark.parametrize(
@@ -117,3 +119,13 @@ def test_requests_and_retries_are_logged_below_warning(env, server, caplog):
         assert env.path_exists("gs://b/k").ok
     assert [record.levelname for record in caplog.records] == ["DEBUG", "INFO", "DEBUG"]
     assert "503" in caplog.messages[1] and "gs://b/k" in caplog.messages[1]
+
+
+@pytest.mark.parametrize("name", sorted(_NUMBERS))
+def test_an_absurdly_large_setting_works(server, clock, name):
+    fs = GcsFileSystem(clock=clock, **{name: sys.maxsize})
+    server.inject(Fault.status(503), kind="insert")
+    fs.write_whole("gs://b/k", [b"data"])
+    assert (fs.read_file("gs://b/k"), fs.read_file("gs://b/k", 1, 2)) == (b"data", b"a")
+    fs.delete_recursively("gs://b/k")
+    fs.close()

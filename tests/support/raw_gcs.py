@@ -100,11 +100,11 @@ class RawGcs:
     def chunk(self, url, span, data=b"", headers=None):
         return self.call("PUT", url, data, {"Content-Range": f"bytes {span}"} | (headers or {}))
 
-    def batch_delete(self, names):
+    def batch_delete(self, names, headers=()):
         parts = (
             f"--x\r\nContent-Type: application/http\r\nContent-ID: <{index}>\r\n\r\n"
             f"DELETE {object_path(name)} HTTP/1.1\r\n\r\n\r\n"
             for index, name in enumerate(names)
         )
-        headers = {"Content-Type": "multipart/mixed; boundary=x"}
+        headers = {"Content-Type": "multipart/mixed; boundary=x", **dict(headers)}
         return self.call("POST", "/batch/storage/v1", "".join(parts) + "--x--", headers)

@@ -26,6 +26,7 @@ class TokenStub:
         self.tokens, self.forms, self.paths, self.replies = [], [], [], []
         self.lifetime = 3600
         self.silent = False
+        self.has_account = True
         self.is_holding = threading.Event()
         self._gcs = gcs
         self._closing = threading.Event()
@@ -82,6 +83,8 @@ class TokenStub:
             return 200, ""
         if path.endswith("project/project-id"):
             return 200, "metadata-project"
+        if not self.has_account:
+            return 404, "Not Found"
         if not path.endswith("/token"):
             return 200, {"email": EMAIL, "scopes": []}
         self.forms.append(form)

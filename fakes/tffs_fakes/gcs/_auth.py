@@ -10,6 +10,7 @@ _USE = _READ | _CREATE | {"objects.delete", "objects.update", "folders.delete", 
 _ROLES = {
     "admin": _USE | {"buckets.get", "buckets.list", "buckets.create", "buckets.delete"},
     "user": _USE,
+    "objects": frozenset(p for p in _USE if p.startswith("objects.")),
     "viewer": _READ,
     "creator": _CREATE,
     "reader": frozenset({"objects.get"}),

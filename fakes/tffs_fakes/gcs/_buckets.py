@@ -37,6 +37,7 @@ def create(service: Service, request: Request) -> Reply:
         versioning=enabled("versioning"),
         requester_pays=enabled("billing", "requesterPays"),
         retention=enabled("retentionPolicy", "retentionPeriod"),
+        autoclass=enabled("autoclass"),
     )
     return json_reply(request, _resource(service, bucket))
 
@@ -79,6 +80,10 @@ def _resource(service: Service, bucket: Bucket) -> Json:
         resource["versioning"] = {"enabled": True}
     if bucket.requester_pays:
         resource["billing"] = {"requesterPays": True}
+    if bucket.autoclass:
+        resource["autoclass"] = {"enabled": True}
+    if bucket.kms_key:
+        resource["encryption"] = {"defaultKmsKeyName": bucket.kms_key}
     if bucket.retention:
         resource["retentionPolicy"] = {"retentionPeriod": "3155760000"}
     return resource

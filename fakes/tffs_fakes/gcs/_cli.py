@@ -2,15 +2,19 @@
 
 import argparse
 import ssl
+import sys
+import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
 
 from ._control import obey_parent
+from ._messages import Reply, Request, RequestRecord
 from ._network import NetworkModel
 from ._server import FakeGcsServer
 
 _NETWORKS = {"none": NetworkModel(), "in-region": NetworkModel.in_region()}
+_printing = threading.Lock()
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -24,7 +28,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (OSError, OverflowError, ValueError) as error:
         parser.exit(1, f"cannot start the fake GCS server: {error}\n")
     with server, suppress(KeyboardInterrupt):
-        print(server.url, flush=True)
+        with _printing:
+            if options.log:
+                server._exchanges.on_answer = _print_request
+            print(server.url, flush=True)
         if options.controlled:
             obey_parent(server)
         else:
@@ -39,6 +46,7 @@ def _parser() -> argparse.ArgumentParser:
         "--bucket", nargs="+", action="extend", default=[], metavar="NAME", help="buckets to make"
     )
     parser.add_argument("--network", choices=_NETWORKS, default="none", help="delays to model")
+    parser.add_argument("--log", action="store_true", help="print a line for each request")
     parser.add_argument("--cert", metavar="FILE", help="serve TLS with this PEM certificate")
     parser.add_argument("--key", metavar="FILE", help="the certificate's private key")
     parser.add_argument("--controlled", action="store_true", help=argparse.SUPPRESS)
@@ -59,6 +67,25 @@ def _start(options: argparse.Namespace) -> FakeGcsServer:
         server.close()
         raise
     return server
+
+
+def _print_request(request: Request, reply: Reply) -> None:
+    """Neither headers nor the query are shown, since they hold tokens and upload ids."""
+    sizes = f"in={request.record.bytes_in} out={reply.size}"
+    lines = [f"{time.strftime('%H:%M:%S')} {_describe(request.record)} {sizes}\n"]
+    lines += [f"    {_describe(call.record)}\n" for call in request.calls]
+    encoding = sys.stdout.encoding
+    text = "".join(lines).encode(encoding, "backslashreplace").decode(encoding)
+    with _printing, suppress(OSError):  # The server outlives the reader of its output.
+        print(text, end="", flush=True)
+
+
+def _describe(record: RequestRecord) -> str:
+    name = record.name or record.query.get("prefix", "")
+    extent = record.headers.get("range") or record.headers.get("content-range")
+    words = record.method, record.kind, record.bucket and f"{record.bucket}/{name}", extent
+    text = " ".join(filter(None, words))
+    return f"{record.status} " + "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def _serve_for_ever(server: FakeGcsServer) -> None:

@@ -76,6 +76,9 @@ def unpack(service: Service, request: Request) -> None:
             _batch.unpack(request)
             for call in request.calls:
                 unpack(service, call)
+        elif kind in ("move", "rewrite", "folder_rename") and not request.xml:
+            if request.headers.get("content-type") == "application/octet-stream":
+                raise GcsError(400, "Unsupported content with type: application/octet-stream")
         elif kind == "folder_create":
             record.name = str(request.json().get("name") or "")
         elif kind == "bucket_create":

@@ -1,6 +1,7 @@
 """The life of one request: read, log, meet faults, act, wait for the network, reply."""
 
 import time
+from collections.abc import Callable
 from dataclasses import replace
 
 from . import _batch, _dispatch
@@ -25,6 +26,7 @@ class Exchanges:
     def __init__(self, service: Service, link: Link) -> None:
         self.log: list[RequestRecord] = []
         self.faults = FaultPlan()
+        self.on_answer: Callable[[Request, Reply], None] = lambda request, reply: None
         self._service = service
         self._link = link
 
@@ -40,6 +42,7 @@ class Exchanges:
         # The server's own work is part of the modelled delay, and is not added to it.
         started = time.monotonic()
         reply = self._act(request, drawn)
+        self.on_answer(request, reply)
         if drawn.fault.action in ("reset", "lost_reply"):
             connection.reset_on_close()
             return False
@@ -70,6 +73,7 @@ class Exchanges:
         self.log.append(request.record)
         reply = _dispatch.answer(self._service, request)
         request.record.status = reply.status
+        self.on_answer(request, reply)
         return reply, started + self._delay(request, reply)
 
     def _receive(self, connection: Connection) -> Request:

@@ -159,11 +159,11 @@ def _one_level(
 def _page_view(fields: str | None) -> tuple[tuple[str, ...], View]:
     selection = parse_fields(fields)
     if selection is None:
-        return _PAGE_FIELDS, View(None)
+        return _PAGE_FIELDS, View(None, is_listing=True)
     selected = dict(selection)
     if not set(selected).issubset(_PAGE_FIELDS):
         raise invalid_selection(str(fields))
-    return tuple(selected), View(selected.get("items"))
+    return tuple(selected), View(selected.get("items"), is_listing=True)
 
 
 def _write_token(name: str, generation: int, *, after_empty: bool) -> str:

@@ -8,15 +8,17 @@ from ._errors import GcsError, precondition_failed
 from ._fields import json_reply
 from ._messages import Json, Reply, Request, parse_number, text_reply
 from ._resources import HOLDS, StoredObject, attributes_from, object_view
-from ._service import Rewrite, Service, check_hashes, check_not_retained, check_preconditions
+from ._service import Rewrite, Service, check_not_retained, check_preconditions
 from ._store import Bucket
 
 _MAX_SOURCES = 32
 # These describe where a copy is kept. It does not inherit them, and they replace no metadata.
-_PLACEMENT = ("storageClass", "kmsKeyName", *HOLDS)
+_PLACEMENT = ("storageClass", "kmsKeyName", "acl", *HOLDS)
 
 
 def object_reply(request: Request, stored: StoredObject) -> Reply:
+    if "acl" in stored.attributes and request.query.get("projection") == "full":
+        return json_reply(request, stored.resource() | {"acl": stored.attributes["acl"]})
     return text_reply(stored.text(object_view(request.query.get("fields"))))
 
 
@@ -64,15 +66,15 @@ def compose(service: Service, request: Request) -> Reply:
     if service.quirks.repeated_compose_status == 412:
         service.check_writable(request, bucket, name)
     sources = [_compose_source(service, request, bucket, entry) for entry in entries]
-    if len({source.storage_class for source in sources}) > 1:
-        raise GcsError(400, "The source components must have the same storage class.")
+    classes = {source.storage_class for source in sources}
+    if len(classes | {destination.get("storageClass") or sources[0].storage_class}) > 1:
+        raise GcsError(400, "The components and the destination must have the same storage class.")
     consume = (
         body.get("deleteSourceObjects") is True
         and service.quirks.delete_source_objects
         and _may_consume(service, request, bucket, sources)
     )
     data = Data.join([source.data for source in sources])
-    check_hashes(data, request, destination)
     attributes = attributes_from(_with_kms_key(request, "kmsKeyName", destination))
     count = sum(source.components or 1 for source in sources)
     stored = service.write(request, bucket, name, data, attributes, has_md5=False, components=count)

@@ -59,7 +59,7 @@ class FakeGcsProcess:
         with suppress(BrokenPipeError):
             self._calls.close()
 
-    def create_bucket(self, name: str, **settings: bool) -> None:
+    def create_bucket(self, name: str, **settings: object) -> None:
         self._call("create_bucket", name, **settings)
 
     def put(self, bucket: str, name: str, data: Contents, **attributes: Any) -> int:

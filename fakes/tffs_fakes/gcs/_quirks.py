@@ -33,6 +33,7 @@ class Quirks:
     # Uploads and other writes.
     resumable_precondition_at_start: bool = False
     partial_chunks: bool = False
+    hash_on_parts: bool = True
     object_headers_on_parts_finish: bool = True
     cancelled_upload_status: int = 499  # or 404, 410
     upload_lifetime: float | None = None

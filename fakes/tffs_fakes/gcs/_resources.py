@@ -48,7 +48,7 @@ class StoredObject:
     components: int | None = None
     deleted: int | None = None
     retained: bool = False
-    _texts: dict[str | None, str] = field(default_factory=dict, init=False)
+    _texts: dict[object, str] = field(default_factory=dict, init=False)
 
     @property
     def storage_class(self) -> str:
@@ -75,8 +75,9 @@ class StoredObject:
 class View:
     """A selection of an object's fields."""
 
-    def __init__(self, selection: Selection) -> None:
-        self.key = None if selection is None else repr(selection)
+    def __init__(self, selection: Selection, *, is_listing: bool = False) -> None:
+        self.key = repr(selection), is_listing
+        self._is_whole, self._is_listing = selection is None, is_listing
         self._getters = []
         for key, inner in selection or ():
             if key not in _FIELDS and key not in _NEVER_SET:
@@ -85,13 +86,17 @@ class View:
                 self._getters.append((key, _asked_md5 if key == "md5Hash" else _FIELDS[key], inner))
 
     def of(self, stored: StoredObject) -> Json:
-        if self.key is None:
-            return stored.resource()
-        return {
-            key: value if inner is None else project(value, inner)
-            for key, get, inner in self._getters
-            if (value := get(stored)) is not None
-        }
+        if self._is_whole:
+            shown = stored.resource()
+        else:
+            shown = {
+                key: value if inner is None else project(value, inner)
+                for key, get, inner in self._getters
+                if (value := get(stored)) is not None
+            }
+        if self._is_listing and "kmsKeyName" in stored.attributes:  # The checksums are encrypted.
+            return {key: value for key, value in shown.items() if key not in ("crc32c", "md5Hash")}
+        return shown
 
 
 @lru_cache(maxsize=256)
@@ -116,6 +121,8 @@ def attributes_from(resource: Json, base: Json | None = None) -> Json:
             attributes[key] = value
         else:
             raise GcsError(400, f"Invalid value for {key}: {value!r}")
+    if resource.get("acl"):  # It is kept and shown, but decides nothing.
+        attributes["acl"] = resource["acl"]
     return attributes
 
 

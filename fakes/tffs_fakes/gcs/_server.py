@@ -99,6 +99,8 @@ class FakeGcsServer:
         public: bool = False,
         retention: bool = False,
         move: bool = True,
+        kms_key: str | None = None,
+        autoclass: bool = False,
     ) -> None:
         """Make a bucket, or give one that exists these settings.
 
@@ -111,6 +113,8 @@ class FakeGcsServer:
             "public": public,
             "retention": retention,
             "move": move,
+            "kms_key": kms_key,
+            "autoclass": autoclass,
         }
         with self._changing():
             bucket = self._store.buckets.get(name) or self._store.create_bucket(name)
@@ -127,6 +131,7 @@ class FakeGcsServer:
         content_type: str | None = None,
         content_encoding: str | None = None,
         metadata: Mapping[str, str] | None = None,
+        storage_class: str | None = None,
     ) -> int:
         """Store an object, making the bucket if need be, and return its generation.
 
@@ -143,6 +148,7 @@ class FakeGcsServer:
             "contentType": content_type or "application/octet-stream",
             "contentEncoding": content_encoding,
             "metadata": dict(metadata) if metadata else None,
+            "storageClass": storage_class,
         }
         with self._changing():
             home = self._store.buckets.get(bucket) or self._store.create_bucket(bucket)

@@ -151,6 +151,8 @@ class Service:
     ) -> StoredObject:
         self.check_writable(request, bucket, name)
         self.count_write(bucket, name)
+        if bucket.autoclass:
+            attributes = attributes | {"storageClass": "STANDARD"}
         stored = self.store.new_object(bucket, name, data, attributes, self.quirks.md5_up_to)
         stored.has_md5, stored.components = has_md5, components
         bucket.add(stored)

@@ -26,6 +26,8 @@ class Bucket:
     public: bool = False
     retention: bool = False
     move: bool = True
+    kms_key: str | None = None
+    autoclass: bool = False
     live: dict[str, StoredObject] = field(default_factory=dict)
     noncurrent: dict[str, list[StoredObject]] = field(default_factory=dict)
     index: NameIndex = field(default_factory=NameIndex)
@@ -113,6 +115,8 @@ class Store:
         self, bucket: Bucket, name: str, data: Data, attributes: Json, md5_up_to: int
     ) -> StoredObject:
         now, generation = self.now(), self.next_generation()
+        if bucket.kms_key:
+            attributes = {"kmsKeyName": f"{bucket.kms_key}/cryptoKeyVersions/1"} | attributes
         stored = StoredObject(
             self.base_url, bucket.name, name, data, attributes, generation, now, now, md5_up_to
         )

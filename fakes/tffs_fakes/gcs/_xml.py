@@ -98,8 +98,10 @@ def put_part(service: Service, request: Request) -> Reply:
         raise GcsError(400, "A part may be 5 GiB at most.", xml_code="EntityTooLarge")
     check_hashes(data, request)
     upload.parts[number] = data
-    hashes = hash_header(data, data.md5(service.quirks.md5_up_to))
-    return Reply(200, {"ETag": f'"{_part_tag(data)}"', "X-Goog-Hash": hashes})
+    headers = {"ETag": f'"{_part_tag(data)}"'}
+    if service.quirks.hash_on_parts:
+        headers["X-Goog-Hash"] = hash_header(data, data.md5(service.quirks.md5_up_to))
+    return Reply(200, headers)
 
 
 def finish_parts(service: Service, request: Request) -> Reply:

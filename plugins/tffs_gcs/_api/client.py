@@ -18,11 +18,12 @@ from tffs.errors import (
     PermissionDeniedError,
     UnauthenticatedError,
 )
-from tffs.plugin import Latch, grace_left, raise_if_cancelled, this_thread
+from tffs.plugin import Latch, grace_left, raise_if_cancelled, run_cancellable, this_thread
 from tffs_gcs._api.replies import Call, Reply
 from tffs_gcs._api.retry import Doubt, Retrier, Transient, log
 from tffs_gcs._api.session import Session
 from tffs_gcs._auth.credentials import Credentials
+from tffs_gcs._auth.identity import UNBIND_TOKEN
 from tffs_gcs._http.exchange import Exchange, Route
 from tffs_gcs._settings import Settings
 
@@ -43,6 +44,7 @@ class Client:
         self.session = session
         self.retrier = Retrier(settings, clock, session.counters)
         self.denied_layouts: set[str] = set()  # Buckets whose layout this identity may not see.
+        self.denied_folders: set[str] = set()  # Buckets whose folders it may not get or list.
         self._route = Route(
             settings.connect_timeout, settings.idle_timeout, settings.proxy, settings.ca_bundle
         )
@@ -148,7 +150,7 @@ class Client:
         if reply.status in (401, 403):
             reply.advice = self.credentials.advice()
         if reply.status == 401 and self.credentials.reject(_authorization(exchange)):
-            raise Transient(reply.cause, final=PermissionDeniedError, retries=2)
+            raise Transient(reply.cause + UNBIND_TOKEN, final=PermissionDeniedError, retries=2)
         if not call.is_batch:
             self.retrier.answered(call.path, call.changes)
         if call.verify is not None:
@@ -191,11 +193,8 @@ class Pending:
         if not call.is_cleanup:
             return run()
         # A cancellation that has not struck yet must not stop the clean-up.
-        cancel, this_thread.cancel = this_thread.cancel, None
-        try:
-            return run(at_most=0 if _is_in_a_hurry() else _CLEANUP_RETRIES)
-        finally:
-            this_thread.cancel = cancel
+        at_most = 0 if _is_in_a_hurry() else _CLEANUP_RETRIES
+        return run_cancellable(Latch(), lambda: run(at_most=at_most))
 
     def cancel(self) -> None:
         if self._first is not None:

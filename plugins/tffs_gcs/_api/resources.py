@@ -33,13 +33,17 @@ def crc_in_headers(headers: Mapping[str, str]) -> int | None:
     return decode_crc(match[1]) if match else None
 
 
+def size_of(resource: Resource) -> int:
+    return int(resource.get("size", 0))  # Google's storage-testbench omits a size of 0.
+
+
 def holds(resource: Resource, size: int, crc: int | None) -> bool:
     """Whether an object has this content, as far as its size and checksum tell."""
-    return int(resource["size"]) == size and decode_crc(resource.get("crc32c")) in (crc, None)
+    return size_of(resource) == size and decode_crc(resource.get("crc32c")) in (crc, None)
 
 
 def same_content(one: Resource, other: Resource) -> bool:
-    return holds(one, int(other["size"]), decode_crc(other.get("crc32c")))
+    return holds(one, size_of(other), decode_crc(other.get("crc32c")))
 
 
 def generation_of(resource: Resource) -> str:
@@ -77,7 +81,7 @@ class ObjectStat(FileStat):
 
 def file_stat(resource: Resource, with_details: bool = True) -> FileStat:
     return ObjectStat(
-        int(resource["size"]),
+        size_of(resource),
         nanos_of(resource.get("updated")),
         False,
         str(resource["generation"]),

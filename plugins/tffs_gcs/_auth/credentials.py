@@ -14,9 +14,9 @@ from typing import Any
 from tffs.errors import OpError, UnauthenticatedError
 from tffs.plugin import ForkAware
 from tffs_gcs._api.retry import Transient
-from tffs_gcs._auth.identity import DEFAULT_SOURCES, LOG_IN, checked, load
+from tffs_gcs._auth.identity import DEFAULT_SOURCES, LOG_IN, checked, load, refuse_other_universe
 from tffs_gcs._auth.token_requests import TokenRequest
-from tffs_gcs._settings import Settings
+from tffs_gcs._settings import GOOGLE_ENDPOINT, Settings
 
 
 class Credentials(ForkAware):
@@ -24,6 +24,7 @@ class Credentials(ForkAware):
 
     def __init__(self, settings: Settings) -> None:
         self._made_for = _relevant(settings)
+        self._is_for_public_endpoint = settings.endpoint == GOOGLE_ENDPOINT
         self._source = checked(settings.credentials)
         self._request = TokenRequest(settings.proxy, settings.ca_bundle)
         self._scopes = [f"https://www.googleapis.com/auth/devstorage.{settings.access}"]
@@ -61,8 +62,10 @@ class Credentials(ForkAware):
         if not self._loaded:
             with self._lock:
                 if not self._loaded:
-                    self._google = load(self._source, self._scopes)
-                    self._loaded = True
+                    google = load(self._source, self._scopes)
+                    if self._is_for_public_endpoint:
+                        refuse_other_universe(google)
+                    self._google, self._loaded = google, True
         return self._google
 
     def project(self) -> str | None:
@@ -141,7 +144,8 @@ class Credentials(ForkAware):
 
 
 def _relevant(settings: Settings) -> object:
-    return settings.credentials, settings.access, settings.proxy, settings.ca_bundle
+    is_public = settings.endpoint == GOOGLE_ENDPOINT
+    return settings.credentials, settings.access, settings.proxy, settings.ca_bundle, is_public
 
 
 def _seconds_left(google: Any) -> float:

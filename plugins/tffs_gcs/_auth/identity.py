@@ -8,11 +8,16 @@ from collections.abc import Mapping
 from typing import Any
 
 from tffs.errors import InvalidArgumentError, UnauthenticatedError
-from tffs_gcs._auth.token_requests import has_metadata_server
+from tffs_gcs._auth.token_requests import has_account, has_metadata_server
+from tffs_gcs._settings import UNIVERSE_VARIABLE
 
 LOG_IN = (
     "log in with `gcloud auth application-default login`, "
     "or set GOOGLE_APPLICATION_CREDENTIALS to a key file"
+)
+UNBIND_TOKEN = (
+    "; if tokens are bound to a client certificate, which tffs cannot present (mTLS), get plain "
+    "ones with GOOGLE_API_PREVENT_AGENT_TOKEN_SHARING_FOR_GCP_SERVICES=false"
 )
 DEFAULT_SOURCES = (None, "google_default")
 _VARIABLE = "GOOGLE_APPLICATION_CREDENTIALS"
@@ -61,6 +66,21 @@ def load(source: Any, scopes: list[str]) -> Any:
         raise UnauthenticatedError(f"could not load credentials: {error}") from None
 
 
+def refuse_other_universe(found: Any) -> None:
+    """For Google's public endpoint, which must not be sent the token of another universe."""
+    from google.auth import credentials, external_account
+    from google.oauth2 import credentials as user
+    from google.oauth2 import service_account
+
+    # Other kinds would ask a server for their universe.
+    kinds = service_account.Credentials, user.Credentials, external_account.Credentials
+    if isinstance(found, kinds) and found.universe_domain != credentials.DEFAULT_UNIVERSE_DOMAIN:
+        raise UnauthenticatedError(
+            f"the credentials are for another universe than {credentials.DEFAULT_UNIVERSE_DOMAIN}; "
+            f"set {UNIVERSE_VARIABLE}={found.universe_domain}"
+        )
+
+
 def _default(scopes: list[str]) -> Any:
     """Google's order. `google.auth.default` would also run gcloud, only to learn a project."""
     import google.auth
@@ -75,7 +95,7 @@ def _default(scopes: list[str]) -> Any:
         if info.get("type") not in ("service_account", "authorized_user"):
             return google.auth.default(scopes)[0]
         found = _from_json(info, scopes)
-    elif has_metadata_server():
+    elif has_metadata_server() and has_account():
         found = compute_engine.Credentials(scopes=scopes)
     else:
         return None

@@ -14,6 +14,7 @@ from tffs_gcs._http.exchange import NAME_CERTIFICATES
 _PROBE_SECONDS = 2.0
 _REFRESH_SECONDS = 20.0
 _FLAVOR = "Metadata-Flavor"
+_METADATA_HOST = "metadata.google.internal"
 _METADATA_ADDRESS = "169.254.169.254"
 
 
@@ -74,6 +75,19 @@ def has_metadata_server() -> bool:
     if not address and detect_gce_residency_linux():
         return True
     return _answers(address or _METADATA_ADDRESS)
+
+
+def has_account() -> bool:
+    """False for a metadata server that has no service account, such as Colab's."""
+    host = os.environ.get("GCE_METADATA_HOST") or os.environ.get("GCE_METADATA_ROOT")
+    url = f"http://{host or _METADATA_HOST}/computeMetadata/v1/instance/service-accounts/default/"
+    try:
+        reply = TokenRequest(None, None, _PROBE_SECONDS)(
+            f"{url}?recursive=true", headers={_FLAVOR: "Google"}
+        )
+    except Transient:  # It may be slow to start, and an outage must not turn access anonymous.
+        return True
+    return bool(reply.status != 404)
 
 
 @functools.cache

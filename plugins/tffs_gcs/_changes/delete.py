@@ -8,16 +8,22 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby
 
-from tffs.errors import AbortedError, CancelledError, FailedPreconditionError, OpError
+from tffs.errors import (
+    AbortedError,
+    CancelledError,
+    FailedPreconditionError,
+    OpError,
+    PermissionDeniedError,
+)
 from tffs.plugin import errno_error, parallel_map, raise_undeleted, returning_errors, together
 from tffs_gcs._api.batch import MAX_CALLS, Batch
 from tffs_gcs._api.client import Client
 from tffs_gcs._api.metadata import changing, fetch, forget, get_call, resource_in
 from tffs_gcs._api.names import Name, parse_file
 from tffs_gcs._api.replies import Call, Reply
-from tffs_gcs._api.resources import generation_of
-from tffs_gcs._api.retry import Conflict, Doubt
-from tffs_gcs._listing import folders as _folders
+from tffs_gcs._api.resources import generation_of, size_of
+from tffs_gcs._api.retry import Conflict, Doubt, log
+from tffs_gcs._listing import folders
 from tffs_gcs._listing.directories import first_entries, require_empty_directory, why_no_file
 from tffs_gcs._listing.pages import Listing
 from tffs_gcs._settings import CONCURRENCY
@@ -172,28 +178,28 @@ def delete_dir(client: Client, directory: Name) -> None:
         if entry["name"] != directory.prefix:
             cause = f"Directory not empty: it holds {entry['name']!r}"
             raise errno_error(errno.ENOTEMPTY, directory.path, cause)
-        if size := int(entry.get("size", 0)):
+        if size := size_of(entry):
             cause = f"Directory not empty: the object {entry['name']!r} holds {size} bytes"
             raise errno_error(errno.ENOTEMPTY, directory.path, cause)
     if not directory.key:
         raise FailedPreconditionError(f"{directory.path}; this is a bucket, which is not removed")
     if not entries:
         require_empty_directory(client, directory)
-    is_folder = _folders.is_hierarchical(client, directory)  # May fail, so before any change.
+    is_folder = folders.is_hierarchical(client, directory)  # May fail, so before any change.
     for marker in entries:
         if "generation" in marker:
             delete_generation(
                 client, directory._replace(key=directory.prefix), generation_of(marker)
             )
     if is_folder:
-        _folders.delete(client, directory)
+        folders.delete(client, directory)
 
 
 @together()
 def delete_tree(client: Client, root: Name) -> None:
     """Delete a file, a directory or both. An object that is written meanwhile may stay."""
     as_file = None if root.is_directory_name else client.start(get_call(root))
-    layout = _folders.Layout(client, root, insist=True)
+    layout = folders.Layout(client, root, insist=True)
     in_flight: deque[Name] = deque()
 
     def calls() -> Iterator[list[Call]]:
@@ -223,22 +229,30 @@ def delete_tree(client: Client, root: Name) -> None:
     finally:
         for name in in_flight:
             forget(client, name)
-    folders = list(_folders.below(client, root)) if layout.is_hierarchical() else []
-    if not count and not folders and root.key:
+    keys = list(folders.below(client, root)) if layout.is_hierarchical() else []
+    if not count and not keys and root.key:
         raise errno_error(errno.ENOENT, root.path)
-    raise_undeleted(files, dirs + delete_folders(client, root, folders))
+    raise_undeleted(files, dirs + delete_folders(client, root, keys))
 
 
 def delete_folders(client: Client, bucket: Name, keys: Sequence[str]) -> list[OpError]:
     """Delete empty folders, the deepest first, and return the failures."""
     failures: list[OpError] = []
-    delete = returning_errors(functools.partial(_folders.delete, client))
+    delete = returning_errors(functools.partial(folders.delete, client))
     for _, level in groupby(sorted(keys, key=_depth, reverse=True), _depth):
         failures += [
             e
             for e in parallel_map(delete, map(bucket.sibling, level), CONCURRENCY)
             if isinstance(e, OpError)
         ]
+        if bucket.bucket in client.denied_folders and any(
+            isinstance(failure, PermissionDeniedError) for failure in failures
+        ):  # A role with only `storage.objects.*` can never remove a folder.
+            log.warning(
+                "%r keeps its empty folders: removing them needs storage.folders.delete",
+                bucket.path,
+            )
+            return []
     return failures
 
 

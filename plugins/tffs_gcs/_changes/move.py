@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import json
 from collections import Counter
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 from tffs.errors import DataLossError, InternalError, OpError
 from tffs_gcs._api.client import Client
@@ -16,7 +17,7 @@ from tffs_gcs._api.retry import Conflict, Doubt, unknown_outcome
 from tffs_gcs._changes.delete import delete_generation
 from tffs_gcs._listing.directories import why_no_file
 from tffs_gcs._listing.pages import no_bucket
-from tffs_gcs._write.target import already_exists
+from tffs_gcs._write.target import DESCRIPTIVE_FIELDS, already_exists, kept_fields, overlaid
 
 T = TypeVar("T")
 
@@ -27,27 +28,36 @@ def _with_source(
     client: Client,
     src: Name,
     known: Resource | None,
-    action: Callable[[Resource], None],
+    action: Callable[[Resource], T],
     generation: object = None,
-) -> None:
+) -> T:
     """Run `action` on the source as it is, and again each time that raises `Conflict`."""
 
-    def attempt(_doubt: Doubt) -> None:
+    def attempt(_doubt: Doubt) -> T:
         nonlocal known
         source, known = known or fetch(client, src, generation), None
         if source is None:
             raise why_no_file(client, src, generation)
-        action(source)
+        return action(source)
 
-    client.retrier.run(src.path, attempt)
+    return client.retrier.run(src.path, attempt)
 
 
-def copy(client: Client, src: Name, dst: Name, overwrite: bool, generation: object = None) -> None:
-    def rewrite(source: Resource) -> None:
-        _rewrite(client, src, source, dst, None if overwrite else "0")
+def copy(
+    client: Client,
+    src: Name,
+    dst: Name,
+    overwrite: bool,
+    generation: object = None,
+    attributes: Mapping[str, Any] | None = None,
+) -> Resource:
+    """Returns the copy. `attributes` are fields of its resource, laid over the source's."""
+
+    def rewrite(source: Resource) -> Resource:
+        return _rewrite(client, src, source, dst, None if overwrite else "0", attributes)
 
     with changing(client, dst):
-        _with_source(client, src, None, rewrite, generation)
+        return _with_source(client, src, None, rewrite, generation)
 
 
 def move(
@@ -95,7 +105,7 @@ def _move_atomically(
         return True
     if reply.status not in (400, 404, 405, 412, 501):
         raise reply.error()
-    current = _after(reply, lambda: fetch(client, src))
+    current = look_after(reply, lambda: fetch(client, src))
     if current is None or generation_of(current) != generation_of(source):
         if not reply.doubt.may_have_acted:
             raise Conflict
@@ -107,14 +117,25 @@ def _move_atomically(
     return False
 
 
-def _rewrite(client: Client, src: Name, source: Resource, dst: Name, guard: str | None) -> None:
+def _rewrite(
+    client: Client,
+    src: Name,
+    source: Resource,
+    dst: Name,
+    guard: str | None,
+    attributes: Mapping[str, Any] | None = None,
+) -> Resource:
     """Copy one generation. `AlreadyExistsError` says that `guard` did not hold."""
     url = f"{src.url}/rewriteTo/b/{dst.bucket}/o/{dst.quoted}"
     query = {"sourceGeneration": generation_of(source), "ifGenerationMatch": guard}
-    headers = {"Content-Type": "application/json"}
+    body = b""
+    if attributes:  # GCS takes any fields that are sent for all of the copy's.
+        fields = overlaid(kept_fields(source, DESCRIPTIVE_FIELDS), attributes)
+        query["destinationKmsKeyName"] = fields.pop("kmsKeyName", None)
+        body = json.dumps(fields).encode()
     progress: Counter[object] = Counter()
     while True:
-        reply = client.call(Call("POST", url, dst.path, query, headers, changes=True))
+        reply = client.call(Call("POST", url, dst.path, query, {}, body, changes=True))
         if not reply.ok or reply.json.get("done"):
             break
         copied = reply.json.get("totalBytesRewritten")
@@ -123,13 +144,14 @@ def _rewrite(client: Client, src: Name, source: Resource, dst: Name, guard: str 
             raise InternalError(f"{dst.path}; the server's copy of {src.path} makes no progress")
         query = {**query, "rewriteToken": reply.json.get("rewriteToken")}
     if reply.ok:
-        if not same_content(reply.json["resource"], source):
+        made: Resource = reply.json["resource"]
+        if not same_content(made, source):
             raise DataLossError(f"{dst.path}; the copy does not match {src.path}")
-        return
+        return made
     is_refusal = reply.status == 412 or reply.is_missing or "rewriteToken" in query
     if is_refusal and reply.doubt.may_have_acted:
-        if _arrived(client, reply, source, dst):
-            return
+        if there := _arrived(client, reply, source, dst):
+            return there
         if reply.doubt.reply_lost:
             raise reply.error()
     if reply.status == 412:
@@ -142,13 +164,13 @@ def _rewrite(client: Client, src: Name, source: Resource, dst: Name, guard: str 
     raise no_bucket(dst)
 
 
-def _arrived(client: Client, reply: Reply, source: Resource, dst: Name) -> bool:
-    """Whether the destination holds what the source did."""
-    there = _after(reply, lambda: fetch(client, dst))
-    return there is not None and same_content(there, source)
+def _arrived(client: Client, reply: Reply, source: Resource, dst: Name) -> Resource | None:
+    """The destination, if it holds what the source did."""
+    there = look_after(reply, lambda: fetch(client, dst))
+    return there if there is not None and same_content(there, source) else None
 
 
-def _after(reply: Reply, look: Callable[[], T]) -> T:
+def look_after(reply: Reply, look: Callable[[], T]) -> T:
     """Look at what a call did. If even that fails, a doubtful outcome stays unknown."""
     try:
         return look()

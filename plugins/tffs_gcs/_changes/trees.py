@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
+import errno
 from contextlib import suppress
 
-from tffs.errors import InvalidArgumentError, IsADirectoryError, NotFoundError
-from tffs.plugin import is_temporary, parallel_map, raise_undeleted
+from tffs.errors import (
+    FailedPreconditionError,
+    InvalidArgumentError,
+    IsADirectoryError,
+    NotFoundError,
+    PermissionDeniedError,
+)
+from tffs.plugin import errno_error, is_temporary, parallel_map, raise_undeleted
 from tffs_gcs._api.client import Client
 from tffs_gcs._api.metadata import fetch
 from tffs_gcs._api.names import Name, parse
-from tffs_gcs._api.resources import Resource, generation_of
+from tffs_gcs._api.resources import Resource, generation_of, size_of
 from tffs_gcs._changes.delete import delete_dir, delete_folders, delete_generation
 from tffs_gcs._changes.move import move
-from tffs_gcs._listing import folders as _folders
+from tffs_gcs._listing import folders
 from tffs_gcs._listing.directories import first_entries
 from tffs_gcs._listing.pages import Listing
 from tffs_gcs._settings import CONCURRENCY
@@ -25,10 +32,14 @@ def create_dir(client: Client, directory: Name) -> None:
     if not directory.key:
         first_entries(client, directory, 1)
         raise already_exists(directory)
-    if _folders.is_hierarchical(client, directory):
-        if not _folders.create(client, directory):
+    if folders.is_hierarchical(client, directory):
+        try:
+            if folders.create(client, directory):
+                return
             raise already_exists(directory)
-        return
+        except PermissionDeniedError:  # Writing a marker makes the folder too.
+            if folders.exists(client, directory):
+                raise already_exists(directory) from None
     marker = parse(f"gs://{directory.bucket}/{directory.prefix}")._replace(path=directory.path)
     try:
         insert(client, Target(marker, {}).guarded("0"), b"")
@@ -40,19 +51,22 @@ def rename_dir(client: Client, src: Name, dst: Name) -> None:
     """The caller has checked that `src` is a directory, and `dst` missing or empty."""
     if not src.key:
         raise InvalidArgumentError(f"{src.path}; a bucket cannot be renamed")
-    if _folders.is_hierarchical(client, src, insist=True) and src.bucket == dst.bucket and dst.key:
-        _rename_folder(client, src, dst)
-    else:
-        _move_objects(client, src, dst)
+    if folders.is_hierarchical(client, src, insist=True) and src.bucket == dst.bucket and dst.key:
+        try:
+            return _rename_folder(client, src, dst)
+        except PermissionDeniedError:
+            if src.bucket not in client.denied_folders:
+                raise
+    return _move_objects(client, src, dst)
 
 
 def _rename_folder(client: Client, src: Name, dst: Name) -> None:
-    if _folders.exists(client, dst):
+    if folders.exists(client, dst):
         delete_dir(client, dst)
     elif parent := dst.prefix[: dst.prefix.rfind("/", 0, -1) + 1]:
-        _folders.create(client, dst.sibling(parent))
+        folders.create(client, dst.sibling(parent))
     try:
-        _folders.rename(client, src, dst)
+        folders.rename(client, src, dst)
     finally:
         client.session.stats.clear()
         client.session.versions.clear()
@@ -71,7 +85,8 @@ def _move_objects(client: Client, src: Name, dst: Name) -> None:
             return
         try:
             # Only a marker may be there already; a file would be a rival's.
-            move(client, source, target, target.is_directory_name, item)
+            known = item if "crc32c" in item else None  # Listings omit it under a KMS key.
+            move(client, source, target, target.is_directory_name, known)
         except (NotFoundError, IsADirectoryError):
             if fetch(client, source) is not None:  # If not, it was deleted meanwhile.
                 raise
@@ -80,9 +95,25 @@ def _move_objects(client: Client, src: Name, dst: Name) -> None:
     pages = Listing(client, src, src.prefix, query)
     # Every new name is checked before anything moves.
     entries = [(item, renamed(item["name"])) for page in pages for item in page.items]
-    folders = list(_folders.below(client, src))
+    for item, _ in entries:
+        if item["name"] == src.prefix:
+            _check_marker(client, src, item, dst)
+    keys = list(folders.below(client, src))
     parallel_map(move_one, entries, CONCURRENCY)
-    for key in folders:
+    for key in keys:
         with suppress(FileExistsError):
             create_dir(client, renamed(key))
-    raise_undeleted([], delete_folders(client, src, folders))
+    raise_undeleted([], delete_folders(client, src, keys))
+
+
+def _check_marker(client: Client, src: Name, marker: Resource, dst: Name) -> None:
+    """An object that is named like a marker but holds bytes is neither dropped nor replaced."""
+    if not dst.key:
+        if size := size_of(marker):
+            raise FailedPreconditionError(
+                f"{src.path}; the object {src.prefix!r} holds {size} bytes, and would have no name "
+                f"in {dst.path}; move the directory to a name within that bucket"
+            )
+    elif size := size_of(fetch(client, dst.sibling(dst.prefix)) or {}):
+        cause = f"Directory not empty: the object {dst.prefix!r} holds {size} bytes"
+        raise errno_error(errno.ENOTEMPTY, dst.path, cause)

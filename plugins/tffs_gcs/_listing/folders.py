@@ -5,15 +5,16 @@ from __future__ import annotations
 import errno
 from collections.abc import Iterator
 
-from tffs.errors import OpError, UnknownError
-from tffs.plugin import CLASS_OF_CODE, errno_error
+from tffs.errors import OpError, PermissionDeniedError, UnknownError
+from tffs.plugin import CLASS_OF_CODE, errno_error, parallel_map
 from tffs_gcs._api.client import Client
 from tffs_gcs._api.metadata import cache_key, resource_in
 from tffs_gcs._api.names import Name
 from tffs_gcs._api.replies import Call, json_call
 from tffs_gcs._api.resources import Resource
 from tffs_gcs._api.retry import unknown_outcome
-from tffs_gcs._listing.pages import no_bucket, paged
+from tffs_gcs._listing.pages import ONE_LEVEL, Listing, no_bucket, paged
+from tffs_gcs._settings import CONCURRENCY
 
 _MAX_RENAME_SECONDS = 3600
 _MAX_POLL_SECONDS = 5.0
@@ -67,15 +68,39 @@ def exists(client: Client, folder: Name) -> bool:
     if not is_hierarchical(client, folder):
         return False
     reply = client.call(Call("GET", _url(folder), folder.path))
+    if reply.status == 403:
+        client.denied_folders.add(folder.bucket)
+        key = folder.prefix[:-1]
+        return folder.prefix in _listed(client, folder, key, stop=f"{key}0")
     return reply.status != 400 and resource_in(reply) is not None  # 400: no folder has that name.
 
 
 def below(client: Client, folder: Name) -> Iterator[str]:
     """The keys of a folder and of all folders in it. None in a flat bucket."""
-    if is_hierarchical(client, folder):
-        query = {"prefix": folder.prefix or None}
+    if not is_hierarchical(client, folder):
+        return
+    query = {"prefix": folder.prefix or None}
+    try:
         for item in paged(client, Call("GET", f"{folder.bucket_url}/folders", folder.path, query)):
             yield item["name"]
+    except PermissionDeniedError:
+        client.denied_folders.add(folder.bucket)
+        level = [folder.prefix] if not folder.key or exists(client, folder) else []
+        while level:
+            yield from filter(None, level)
+            children = parallel_map(
+                lambda key: list(_listed(client, folder, key)), level, CONCURRENCY
+            )
+            level = [key for keys in children for key in keys]
+
+
+def _listed(client: Client, folder: Name, prefix: str, stop: str | None = None) -> Iterator[str]:
+    """The folders that a listing of objects shows. It needs no permission on folders."""
+    query = {**ONE_LEVEL, "fields": "nextPageToken,prefixes,items(name)"}
+    for page in Listing(client, folder, prefix, query, serial=True):
+        yield from page.prefixes
+        if stop and max([*page.prefixes, *(i["name"] for i in page.items)], default="") >= stop:
+            return
 
 
 def create(client: Client, folder: Name) -> bool:

@@ -7,40 +7,41 @@ from contextlib import suppress
 from tffs.errors import (
     AbortedError,
     FailedPreconditionError,
+    NotFoundError,
     OpError,
     PermissionDeniedError,
     UnavailableError,
     UnknownError,
 )
 from tffs_gcs._api.client import Client
-from tffs_gcs._api.metadata import fetch
+from tffs_gcs._api.metadata import fetch, resource_in
 from tffs_gcs._api.names import Name, temporary_beside
 from tffs_gcs._api.replies import Call, json_call
 from tffs_gcs._api.resources import Resource, generation_of, is_gzip, nanos_of
-from tffs_gcs._api.retry import Conflict
+from tffs_gcs._api.retry import Conflict, log
+from tffs_gcs._changes.move import copy
 from tffs_gcs._write.gather import warn_of_throttling
 from tffs_gcs._write.insert import insert
 from tffs_gcs._write.target import (
+    DESCRIPTIVE_FIELDS,
     GuardFailed,
     TakenAfterLostReply,
     Target,
     descends_from,
+    kept_fields,
+    overlaid,
     settle,
     signatures_of,
     successor_of,
 )
 from tffs_gcs._write.upload import Upload
 
-_KEPT_FIELDS = (
-    "cacheControl",
-    "contentDisposition",
-    "contentEncoding",
-    "contentLanguage",
-    "contentType",
-    "customTime",
-    "metadata",
-    "storageClass",
-)
+_PLACEMENT = ("storageClass", "kmsKeyName")
+
+
+def fetch_base(client: Client, name: Name) -> Resource | None:
+    """The object as it is now, with its ACL if it has one that the caller may see."""
+    return resource_in(client.call(Call("GET", name.url, name.path, {"projection": "full"})))
 
 
 def refuse_gzip(name: Name, resource: Resource | None) -> None:
@@ -82,13 +83,15 @@ class Append:
         self._base_is_outdated = False
         self._owned = owned
         # The sources of a compose share a storage class, and the new bytes need the same key.
-        attributes = _inherited(base, ("storageClass",))
-        if "kmsKeyName" in target.attributes:
-            attributes["kmsKeyName"] = target.attributes["kmsKeyName"]
+        placement = kept_fields({**(base or {}), **target.attributes}, _PLACEMENT)
         self._temporary = temporary_beside(target.name)
-        self._upload = Upload(client, Target(self._temporary, attributes, is_visible=False))
+        self._upload = Upload(client, Target(self._temporary, placement, is_visible=False))
         self._uploaded: Resource | None = None
-        self._may_have_temporary = False
+        # Each temporary object that may exist, with its generation if that is known.
+        self._temporaries: dict[Name, str | None] = {}
+        self._keeps_acl = target.acl is None
+        # The server's words, if it refused the last compose for its preconditions.
+        self._refusal: str | None = None
 
     @property
     def size(self) -> int:
@@ -112,12 +115,23 @@ class Append:
 
     def abort(self) -> None:
         self._upload.abort()
-        if self._may_have_temporary:
-            self._may_have_temporary = False
-            name = self._temporary
-            call = Call("DELETE", name.url, name.path, is_cleanup=True, on_throttle=self._warn)
+        while self._temporaries:
             with suppress(OpError):
-                self._client.call(call)
+                self._delete_temporary(*self._temporaries.popitem())
+
+    def _delete_temporary(self, name: Name, generation: str | None) -> None:
+        """A versioned bucket would keep the object unless the delete names its generation."""
+        if generation is None:
+            with suppress(OpError):
+                found = resource_in(
+                    self._client.call(Call("GET", name.url, name.path, is_cleanup=True))
+                )
+                if found is None:
+                    return
+                generation = generation_of(found)
+        call = Call("DELETE", name.url, name.path, {"generation": generation}, is_cleanup=True)
+        call.on_throttle = self._warn
+        self._client.call(call)
 
     def _warn(self) -> None:
         warn_of_throttling(self._client, self._target.name)
@@ -128,9 +142,8 @@ class Append:
         client, base = self._client, self._base
         if base is not None and not self.size:
             return base
-        attributes = {**_inherited(base, _KEPT_FIELDS), **self._target.attributes}
-        metadata = (base or {}).get("metadata"), self._target.attributes.get("metadata")
-        attributes["metadata"] = {**(metadata[0] or {}), **(metadata[1] or {})}
+        fields = (*DESCRIPTIVE_FIELDS, *_PLACEMENT, *(["acl"] if self._keeps_acl else []))
+        attributes = overlaid(kept_fields(base, fields), self._target.attributes)
         target = self._target._replace(attributes=attributes)
         target = target.guarded(self._generation, signatures_of(base))
         try:
@@ -147,8 +160,13 @@ class Append:
 
     def _look_again(self) -> Resource | None:
         name = self._target.name
-        current = fetch(self._client, name)
+        current = fetch_base(self._client, name)
         refuse_gzip(name, current)
+        base, refusal, self._refusal = self._base, self._refusal, None
+        if refusal and base and current and _state(current) == _state(base):
+            raise FailedPreconditionError(
+                f"{name.path}; the server refuses to append, although it has not changed: {refusal}"
+            )
         if self._owned and (current is None or not descends_from(self._generation, current)):
             raise replaced_after_flush(name)
         return current
@@ -156,17 +174,19 @@ class Append:
     def _compose(self, target: Target, base: Resource | None, small: bytes | None) -> Resource:
         client, name = self._client, target.name
         if self._uploaded is None:
-            self._may_have_temporary = True
+            self._temporaries[self._temporary] = None
             upload = self._upload
             self._uploaded = (
                 upload.finish() if small is None else insert(client, upload.target, small)
             )
-        sources = [{"name": self._temporary.key}]
+            self._temporaries[self._temporary] = self._uploaded.get("generation")
+        sources, destination = [{"name": self._temporary.key}], target.resource()
         query = target.query("destinationPredefinedAcl")
         if base is not None:
-            sources.insert(0, {"name": name.key, "generation": generation_of(base)})
+            destination["storageClass"] = storage_class = self._class_of_new_bytes()
+            sources.insert(0, self._source_in_class(base, storage_class))
             query["ifMetagenerationMatch"] = base.get("metageneration")
-        body = {"sourceObjects": sources, "destination": target.resource()}
+        body = {"sourceObjects": sources, "destination": destination}
         call = json_call("POST", f"{name.url}/compose", name.path, body, query=query, changes=True)
         call.on_throttle = self._warn
         try:
@@ -175,6 +195,12 @@ class Append:
             if landed := self._landed_after_all(target):
                 return landed
             raise
+        if reply.status in (400, 403) and "acl" in destination and not reply.doubt.may_have_acted:
+            self._keeps_acl = False  # The caller may be allowed to see ACLs, but not to set them.
+            composed = self._attempt(small)
+            log.warning("%r has lost its ACL in an append: %s", name.path, reply.cause)
+            return composed
+        self._refusal = reply.cause if reply.status == 412 else None
         if reply.is_missing:  # A replaced source may be noticed before the precondition is.
             if not reply.doubt.may_have_acted and fetch(client, self._temporary) is None:
                 if small is None:
@@ -182,7 +208,33 @@ class Append:
                     raise AbortedError(f"{name.path}; {cause}")
                 self._uploaded = None
             reply.status = 412
-        return settle(client, target, reply)
+        return {**settle(client, target, reply), "acl": destination.get("acl")}
+
+    def _class_of_new_bytes(self) -> str | None:
+        """It is the class that was asked for, except that Autoclass makes it Standard."""
+        uploaded = self._uploaded or {}
+        if "name" not in uploaded:  # A multipart upload's reply is no whole resource.
+            if self._upload.target.attributes.get("storageClass") == "STANDARD":
+                return "STANDARD"
+            uploaded = fetch(self._client, self._temporary) or {}
+        return uploaded.get("storageClass")
+
+    def _source_in_class(self, base: Resource, storage_class: str | None) -> dict[str, str]:
+        """The old bytes as a source for the compose: the object, or a copy in that class."""
+        name, generation = self._target.name, generation_of(base)
+        if storage_class is None or base.get("storageClass", storage_class) == storage_class:
+            return {"name": name.key, "generation": generation}
+        twin = temporary_beside(name)
+        placement = {**self._upload.target.attributes, "storageClass": storage_class}
+        self._temporaries[twin] = None
+        try:
+            made = copy(self._client, name, twin, True, generation, placement)
+        except NotFoundError:
+            raise GuardFailed(f"{name.path}; it is no longer at generation {generation}") from None
+        except UnknownError as error:  # Whatever became of the copy, nothing was appended.
+            raise UnavailableError(f"{name.path}; could not copy it to append: {error}") from None
+        self._temporaries[twin] = generation_of(made)
+        return {"name": twin.key}
 
     def _landed_after_all(self, target: Target) -> Resource | None:
         with suppress(OpError):
@@ -193,10 +245,5 @@ class Append:
         return None
 
 
-def _inherited(base: Resource | None, fields: tuple[str, ...]) -> Resource:
-    if base is None:
-        return {}
-    kept = {field: base[field] for field in fields if base.get(field)}
-    if key := base.get("kmsKeyName"):  # A write names the key, not the version of it.
-        kept["kmsKeyName"] = key.partition("/cryptoKeyVersions/")[0]
-    return kept
+def _state(resource: Resource) -> tuple[str, object]:
+    return generation_of(resource), resource.get("metageneration")

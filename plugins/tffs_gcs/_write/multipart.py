@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import re
 from collections import deque
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 from xml.etree import ElementTree
 from xml.sax.saxutils import escape
 
-from tffs.errors import AbortedError, DataLossError, OpError
+from tffs.errors import DataLossError, OpError, PermissionDeniedError
 from tffs_gcs._api.client import Client, Pending
 from tffs_gcs._api.metadata import fetch
 from tffs_gcs._api.replies import Call, Reply
@@ -18,7 +19,7 @@ from tffs_gcs._api.retry import Transient, unknown_outcome
 from tffs_gcs._http.exchange import Exchange
 from tffs_gcs._http.pieces import Pieces
 from tffs_gcs._settings import MIB
-from tffs_gcs._write.target import Target, damaged_on_the_way, is_checksum_refusal
+from tffs_gcs._write.target import Target, UploadDropped, damaged_on_the_way, is_checksum_refusal
 
 _FEATURE = "XML multipart upload"
 # For all writers together. Each may have one part in flight whatever the others do.
@@ -33,16 +34,34 @@ _HEADER_OF_FIELD = {
 }
 
 
+class _Part(NamedTuple):
+    size: int
+    crc_before: int
+    """The CRC32C of all bytes before this part."""
+    crc_after: int
+    etag: str = ""
+
+
 class PartsUpload:
     """No listing shows the parts, and the object appears when `finish` joins them."""
 
-    def __init__(self, client: Client, target: Target, upload_id: str) -> None:
+    def __init__(
+        self,
+        client: Client,
+        target: Target,
+        upload_id: str,
+        earlier: Iterable[Sequence[Any]] = (),
+    ) -> None:
+        """`earlier` is from the `state` of a process that began this upload."""
+        self.on_stored: Callable[[int], None] = lambda total: None
         self._client = client
         self._target = target
         self._upload_id = upload_id
+        self._earlier = [_Part(*fields) for fields in earlier]
         self._in_flight = client.session.parts_in_flight
-        self._unconfirmed: deque[Pending] = deque()
-        self._etags: list[str] = []
+        self._unconfirmed: deque[tuple[_Part, Pending]] = deque()
+        self._parts: list[_Part] = []
+        self._stored = 0
         self._every_part_was_checked = True
 
     @classmethod
@@ -62,13 +81,28 @@ class PartsUpload:
             client.note_lack(_FEATURE)
         return None
 
-    def add(self, data: Pieces, crc: int) -> None:
+    def state(self) -> dict[str, Any]:
+        """The arguments with which another process can go on."""
+        parts = self._parts + self._earlier[len(self._parts) :]
+        return {"upload_id": self._upload_id, "earlier": parts}
+
+    def add(self, data: Pieces, crc_before: int, *, is_last: bool = False) -> int:
+        """Send a part. Returns the CRC32C of all bytes up to its end."""
+        crc, crc_after = data.checksums(crc_before)
+        part = _Part(len(data), crc_before, crc_after)
+        number = len(self._parts) + len(self._unconfirmed) + 1
+        # The last part is always sent: GCS refuses that if the upload has been finished already,
+        # whereas it would repeat its answer to the finish.
+        earlier = self._earlier[number - 1 : number]
+        if earlier and earlier[0]._replace(etag="") == part and not is_last:
+            self._count(earlier[0])
+            return crc_after
+        del self._earlier[number - 1 :]
         while self._unconfirmed and (
-            self._unconfirmed[0].ready
+            self._unconfirmed[0][1].ready
             or sum(self._in_flight.copy().values()) + len(data) > _IN_FLIGHT_BYTES
         ):
             self._confirm_oldest()
-        number = len(self._etags) + len(self._unconfirmed) + 1
         call = self._call("PUT", {"X-Goog-Hash": f"crc32c={encode_crc(crc)}"}, partNumber=number)
         call.body = data
         in_flight, ticket = self._in_flight, object()
@@ -88,17 +122,24 @@ class PartsUpload:
         call.verify = verify
         in_flight[ticket] = len(data)
         try:
-            self._unconfirmed.append(self._client.start(call, on_done))
+            self._unconfirmed.append((part, self._client.start(call, on_done)))
         except BaseException:
             in_flight.pop(ticket, None)
             raise
+        return crc_after
 
     def finish(self, size: int, crc: int) -> Resource:
         while self._unconfirmed:
             self._confirm_oldest()
+        # The server has checked each part, but takes no checksum of the whole before it publishes.
+        befores = [*(part.crc_before for part in self._parts), crc]
+        if self._stored != size or befores != [0, *(part.crc_after for part in self._parts)]:
+            raise DataLossError(
+                f"{self._target.name.path}; the parts do not add up, so nothing was stored"
+            )
         parts = "".join(
-            f"<Part><PartNumber>{number}</PartNumber><ETag>{escape(etag)}</ETag></Part>"
-            for number, etag in enumerate(self._etags, 1)
+            f"<Part><PartNumber>{number}</PartNumber><ETag>{escape(part.etag)}</ETag></Part>"
+            for number, part in enumerate(self._parts, 1)
         )
         call = self._call("POST", {"Content-Type": "application/xml"})
         call.body = f"<CompleteMultipartUpload>{parts}</CompleteMultipartUpload>".encode()
@@ -113,38 +154,53 @@ class PartsUpload:
             raise DataLossError(
                 f"{call.path}; the stored object does not match its CRC32C checksum"
             )
-        if stored_crc is None and not self._every_part_was_checked:
-            return self._confirm_by_content(size, crc)
         generation = reply.headers.get("x-goog-generation")
-        return {"size": size, "crc32c": encode_crc(crc), "generation": generation}
+        finished = {"size": size, "crc32c": encode_crc(crc), "generation": generation}
+        if stored_crc is None and not self._every_part_was_checked:
+            return self._confirm_by_content(size, crc, if_denied=finished)
+        return finished
+
+    def suspend(self) -> None:
+        """Stop sending, and leave the parts on the server."""
+        while self._unconfirmed:
+            self._unconfirmed.pop()[1].cancel()
 
     def abort(self) -> None:
         """Parts that are left behind are billed for ever, so this follows every failure."""
-        while self._unconfirmed:
-            self._unconfirmed.pop().cancel()
+        self.suspend()
         call = self._call("DELETE", {})
         call.is_cleanup = True
         with suppress(OpError):
             self._client.call(call)
 
     def _confirm_oldest(self) -> None:
-        reply = self._unconfirmed[0].result()
+        part, pending = self._unconfirmed[0]
+        reply = pending.result()
         self._unconfirmed.popleft()
         self._check(reply)
-        self._etags.append(reply.headers.get("etag", ""))
         self._every_part_was_checked &= crc_in_headers(reply.headers) is not None
+        self._count(part._replace(etag=reply.headers.get("etag", "")))
+
+    def _count(self, part: _Part) -> None:
+        self._parts.append(part)
+        self._stored += part.size
+        self.on_stored(self._stored)
 
     def _check(self, reply: Reply) -> None:
-        if reply.status == 404:
-            raise AbortedError(f"{reply.call.path}; the server dropped the upload; write it again")
+        if reply.status == 404 or (not reply.ok and _text_of(reply, "Code") == "InvalidPart"):
+            raise UploadDropped(f"{reply.call.path}; the server dropped the upload; write it again")
         reply.checked()
 
-    def _confirm_by_content(self, size: int, crc: int) -> Resource:
+    def _confirm_by_content(
+        self, size: int, crc: int, if_denied: Resource | None = None
+    ) -> Resource:
         """An overwrite with the same content is as good as ours, so no write id is needed."""
         name = self._target.name
         try:
             current = fetch(self._client, name)
         except OpError as error:
+            if if_denied is not None and isinstance(error, PermissionDeniedError):
+                return if_denied
             raise unknown_outcome(name.path, error) from None
         if current is None or not holds(current, size, crc):
             raise unknown_outcome(name.path, "the upload ended, but other contents are there")

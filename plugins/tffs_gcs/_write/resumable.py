@@ -2,23 +2,43 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
-from tffs.errors import AbortedError, DataLossError, InternalError, OpError
+from tffs.errors import DataLossError, InternalError, OpError
 from tffs_gcs._api.client import Client
 from tffs_gcs._api.replies import Call, Reply, json_call
 from tffs_gcs._api.resources import Resource, encode_crc, holds
 from tffs_gcs._api.retry import Doubt, Transient
-from tffs_gcs._write.target import Target, is_checksum_refusal, settle
+from tffs_gcs._http.pieces import Pieces
+from tffs_gcs._write.target import Target, UploadDamaged, UploadDropped, is_checksum_refusal, settle
 
 
 class ResumableUpload:
     """The upload URL is a credential: it goes into no message and no log."""
 
-    def __init__(self, client: Client, target: Target) -> None:
+    def __init__(self, client: Client, target: Target, url: str) -> None:
+        self.on_stored: Callable[[int], None] = lambda total: None
         self._client = client
         self._target = target
-        self._stored = 0
+        self._url = url
+        # How many bytes were handed to this object, and how many the server holds.
+        self._added = self._stored = 0
+
+    @classmethod
+    def resume(cls, client: Client, target: Target, url: str) -> ResumableUpload | None:
+        """Go on with what another process began. None if that has ended."""
+        extent = {"Content-Range": "bytes */*"}
+        reply = client.call(Call("PUT", url, target.name.path, {}, extent, is_upload=True))
+        if reply.status != 308:
+            return None
+        upload = cls(client, target, url)
+        upload._stored = _stored_bytes(reply)
+        return upload
+
+    @classmethod
+    def start(cls, client: Client, target: Target) -> ResumableUpload:
         resource = target.resource()
         call = json_call(
             "POST",
@@ -30,49 +50,58 @@ class ResumableUpload:
             is_upload=True,
         )
         call.headers = {**call.headers, "X-Upload-Content-Type": resource["contentType"]}
-        call.undo = lambda reply: self._cancel(reply.headers.get("location", ""))
+        call.undo = lambda reply: cls(client, target, reply.headers.get("location", "")).abort()
         reply = client.call(call)
         reply.doubt = Doubt()  # Starting publishes nothing.
         settle(client, target, reply)
-        self._url = reply.headers.get("location", "")
-        if not self._url.startswith(("http://", "https://")):
+        url = reply.headers.get("location", "")
+        if not url.startswith(("http://", "https://")):
             raise InternalError(f"{target.name.path}; the server gave no upload URL")
+        return cls(client, target, url)
 
-    def add(self, data: bytes) -> None:
-        """Send a chunk whose length is a multiple of 256 KiB."""
-        reply = self._send(data, "*", {})
-        if reply.status != 308:
-            self._settle(reply)
-            raise InternalError(f"{self._target.name.path}; the server ended the upload early")
+    def state(self) -> dict[str, Any]:
+        """The arguments with which another process can go on."""
+        return {"url": self._url}
+
+    def add(self, data: Pieces, crc_before: int) -> int:
+        """Send a multiple of 256 KiB. Returns the CRC32C of all bytes up to its end."""
+        if self._added + len(data) > self._stored:
+            reply = self._send(bytes(data), "*", {})
+            if reply.status != 308:
+                self._settle(reply)
+                raise InternalError(f"{self._target.name.path}; the server ended the upload early")
+        self._added += len(data)
+        self.on_stored(self._added)
+        return data.checksums(crc_before)[1]
 
     def finish(self, last: bytes, size: int, crc: int) -> Resource:
         reply = self._send(last, str(size), {"X-Goog-Hash": f"crc32c={encode_crc(crc)}"})
         path = self._target.name.path
         if is_checksum_refusal(reply):
-            raise DataLossError(f"{path}; bytes were damaged on the way, so nothing was stored")
+            raise UploadDamaged(f"{path}; bytes were damaged on the way, so nothing was stored")
         resource = self._settle(reply)
         if not holds(resource, size, crc):
             raise DataLossError(f"{path}; the stored object does not match its CRC32C checksum")
         return resource
 
-    def abort(self) -> None:
-        self._cancel(self._url)
+    def suspend(self) -> None:
+        """Leave the chunks on the server. None is under way between two calls."""
 
-    def _cancel(self, url: str) -> None:
-        call = Call("DELETE", url, self._target.name.path, reply="other", is_cleanup=True)
+    def abort(self) -> None:
+        call = Call("DELETE", self._url, self._target.name.path, reply="other", is_cleanup=True)
         with suppress(OpError):
             self._client.call(call)
 
     def _settle(self, reply: Reply) -> Resource:
         if reply.status in (404, 410) and not (reply.call.changes and reply.doubt.reply_lost):
-            raise AbortedError(f"{reply.call.path}; the server dropped the upload; write it again")
+            raise UploadDropped(f"{reply.call.path}; the server dropped the upload; write it again")
         if reply.status == 412:  # This URL would repeat its own success, so a rival won.
             reply.doubt = Doubt()
         return settle(self._client, self._target, reply)
 
     def _send(self, data: bytes, total: str, headers: dict[str, str]) -> Reply:
         """Send until the server holds all of `data`, or gives a final answer."""
-        start, end = self._stored, self._stored + len(data)
+        start, end = self._added, self._added + len(data)
         path, is_last = self._target.name.path, total != "*"
         changes = is_last and self._target.is_visible
         in_step = True  # Whether `_stored` is what the server holds.

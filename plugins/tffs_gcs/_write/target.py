@@ -9,13 +9,14 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from tffs.errors import (
+    AbortedError,
     DataLossError,
     FailedPreconditionError,
     InvalidArgumentError,
     OpError,
     UnknownError,
 )
-from tffs.plugin import errno_error
+from tffs.plugin import CHECKSUM_RETRIES, errno_error
 from tffs_gcs._api.client import Client
 from tffs_gcs._api.metadata import fetch
 from tffs_gcs._api.names import Name
@@ -24,13 +25,30 @@ from tffs_gcs._api.resources import WRITES_KEY, Resource, generation_of
 from tffs_gcs._api.retry import Transient, unknown_outcome
 from tffs_gcs._listing.pages import no_bucket
 
+# What an append or a copy takes over from an object, beside its bytes.
+DESCRIPTIVE_FIELDS = (
+    "cacheControl",
+    "contentDisposition",
+    "contentEncoding",
+    "contentLanguage",
+    "contentType",
+    "customTime",
+    "metadata",
+)
 _MAX_METADATA_BYTES = 8 << 10
 _MAX_REMEMBERED_WRITES = 48
-_CHECKSUM_RETRIES = 3
 
 
 class GuardFailed(FailedPreconditionError):
     """The object is not at the generation that a write required, and the write had no effect."""
+
+
+class UploadDropped(AbortedError):
+    """The server no longer has the upload, and has published nothing of it."""
+
+
+class UploadDamaged(DataLossError):
+    """The server refused the upload for its checksum, and has published nothing of it."""
 
 
 class TakenAfterLostReply(UnknownError, FileExistsError):
@@ -92,6 +110,22 @@ def checked_attributes(path: str, attributes: Mapping[str, Any] | None) -> dict[
     if _metadata_bytes(given.get("metadata") or {}) > _MAX_METADATA_BYTES:
         raise InvalidArgumentError(f"{path}; GCS allows 8 KiB of custom metadata")
     return given
+
+
+def kept_fields(resource: Resource | None, fields: tuple[str, ...]) -> Resource:
+    """Those of an object's `fields` that are set, in the form in which a write names them."""
+    kept = {field: value for field in fields if (value := (resource or {}).get(field))}
+    if "kmsKeyName" in kept:  # A write names the key, not the version of it.
+        kept["kmsKeyName"] = kept["kmsKeyName"].partition("/cryptoKeyVersions/")[0]
+    if "acl" in kept:
+        kept["acl"] = [{"entity": entry["entity"], "role": entry["role"]} for entry in kept["acl"]]
+    return kept
+
+
+def overlaid(fields: Resource, attributes: Mapping[str, Any]) -> Resource:
+    """`fields` with `attributes` laid over them, and custom metadata merged key by key."""
+    metadata = {**(fields.get("metadata") or {}), **(attributes.get("metadata") or {})}
+    return {**fields, **attributes, "metadata": metadata}
 
 
 def signatures_of(resource: Mapping[str, Any] | None) -> str:
@@ -169,5 +203,5 @@ def damaged_on_the_way() -> Transient:
     return Transient(
         "the server received bytes that do not match their CRC32C checksum",
         final=DataLossError,
-        retries=_CHECKSUM_RETRIES,
+        retries=CHECKSUM_RETRIES,
     )

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import errno
+from collections.abc import Callable
+from typing import Any
 
 from tffs.plugin import errno_error
 from tffs_gcs._api.client import Client
@@ -33,6 +35,8 @@ class Upload:
             raise errno_error(errno.EFBIG, target.name.path, "GCS objects hold at most 5 TiB")
         self.target = target
         self.size = 0
+        # Told how many bytes the server has taken, from the start of a multi-request upload on.
+        self.on_stored: Callable[[int], None] = lambda total: None
         self._client = client
         self._expected_size = expected_size
         self._session: PartsUpload | ResumableUpload | None = None
@@ -43,6 +47,17 @@ class Upload:
     @property
     def has_started(self) -> bool:
         return self._session is not None
+
+    def state(self) -> dict[str, Any] | None:
+        """What `resume` needs in another process. It may hold an upload URL, which is a secret."""
+        return None if self._session is None else self._session.state()
+
+    def resume(self, state: dict[str, Any]) -> None:
+        """Go on with an earlier upload. Write all bytes again: those it has are not sent."""
+        if "url" in state:
+            self._begin(ResumableUpload.resume(self._client, self.target, **state))
+        else:
+            self._begin(PartsUpload(self._client, self.target, **state))
 
     def write(self, data: bytes) -> None:
         self.size += len(data)
@@ -62,39 +77,45 @@ class Upload:
         if self._session is None:
             return insert(self._client, self.target, self.take_buffered())
         last = self._take()
-        last_crc, crc = last.checksums(self._crc)
         if isinstance(self._session, ResumableUpload):
-            resource = self._session.finish(bytes(last), self.size, crc)
+            resource = self._session.finish(bytes(last), self.size, last.checksums(self._crc)[1])
         else:
-            if last:
-                self._session.add(last, last_crc)
+            crc = self._session.add(last, self._crc, is_last=True)
             resource = self._session.finish(self.size, crc)
         self._session = None
         return resource
+
+    def suspend(self) -> None:
+        """Stop, and leave on the server what it has taken."""
+        if self._session is not None:
+            self._session.suspend()
 
     def abort(self) -> None:
         session, self._session, self._buffered = self._session, None, Pieces()
         if session is not None:
             session.abort()
 
+    def _begin(self, session: PartsUpload | ResumableUpload | None) -> None:
+        self._session = session
+        if session is not None:
+            session.on_stored = self.on_stored
+            self.on_stored(0)
+
     def _send_part(self) -> None:
         client, target = self._client, self.target
-        if self._session is None:
-            self._session = PartsUpload.start(client, target) or ResumableUpload(client, target)
+        session = self._session
+        if session is None:
+            session = PartsUpload.start(client, target) or ResumableUpload.start(client, target)
+            self._begin(session)
         self._parts += 1
-        if self._parts >= MAX_PARTS and isinstance(self._session, PartsUpload):
+        if self._parts >= MAX_PARTS and isinstance(session, PartsUpload):
             raise errno_error(
                 errno.EFBIG,
                 target.name.path,
                 "a stream of unknown length holds at most 531 GiB; upload it from a file instead",
             )
-        part = self._take()
-        part_crc, self._crc = part.checksums(self._crc)
         self._part_size = part_size(self._parts, self._expected_size)
-        if isinstance(self._session, ResumableUpload):
-            self._session.add(bytes(part))
-        else:
-            self._session.add(part, part_crc)
+        self._crc = session.add(self._take(), self._crc)
 
     def _take(self) -> Pieces:
         buffered, self._buffered = self._buffered, Pieces()

@@ -5,9 +5,9 @@ from __future__ import annotations
 from tffs import WriteMode, Writer
 from tffs.errors import OpError
 from tffs_gcs._api.client import Client
-from tffs_gcs._api.metadata import changing, fetch
-from tffs_gcs._api.resources import Resource, generation_of, same_content
-from tffs_gcs._write.append import Append, refuse_gzip, replaced_after_flush
+from tffs_gcs._api.metadata import changing
+from tffs_gcs._api.resources import Resource, generation_of, same_content, size_of
+from tffs_gcs._write.append import Append, fetch_base, refuse_gzip, replaced_after_flush
 from tffs_gcs._write.gather import publish_name
 from tffs_gcs._write.target import GuardFailed, Target, already_exists, descends_from
 from tffs_gcs._write.upload import Upload
@@ -25,12 +25,12 @@ class ObjectWriter(Writer):
         if client.settings.access == "read_only":
             raise client.read_only_error(target.name.path)
         if mode == "append":
-            base = fetch(client, target.name)
+            base = fetch_base(client, target.name)
             refuse_gzip(target.name, base)
             refuse_gzip(target.name, dict(target.attributes))
             if target.guard not in (None, generation_of(base) if base else "0"):
                 raise GuardFailed(f"{target.name.path}; it is not at generation {target.guard}")
-            self._initial_size = int(base["size"]) if base else 0
+            self._initial_size = size_of(base) if base else 0
             self._step = Append(client, target, base, owned=False)
         else:
             guard = "0" if mode == "create" else target.guard
@@ -80,7 +80,7 @@ class ObjectWriter(Writer):
         name, published = self._target.name, self._published
         assert published is not None
         if "name" not in published:  # A multipart upload's reply is no whole resource.
-            current = fetch(self._client, name)
+            current = fetch_base(self._client, name)
             if current is None or not (
                 same_content(current, published) or descends_from(generation_of(published), current)
             ):
