@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import errno
 import functools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -13,6 +13,7 @@ from tffs import Clock, FileStat, FileSystem, Reader, WriteMode, Writer
 from tffs.errors import AlreadyExistsError, NotFoundError, OpError, PermissionDeniedError
 from tffs.plugin import (
     DIRECTORY,
+    Finding,
     Transfer,
     check_dir_rename,
     errno_error,
@@ -46,6 +47,7 @@ class GcsFileSystem(FileSystem):
     concurrency = _settings.CONCURRENCY
     implicit_directories = True
     lists_directories_with_slash = True
+    fsspec_class = "tffs_gcs._gcsfs:GsFileSystem"
 
     def __init__(
         self,
@@ -237,6 +239,11 @@ class GcsFileSystem(FileSystem):
     def rename_dir(self, src: str, dst: str) -> None:
         if check_dir_rename(self, src, dst):
             _tree.rename_dir(self._client, parse(src), parse(dst))
+
+    def diagnose(self, path: str, report: Callable[[Finding], None]) -> None:
+        from tffs_gcs._doctor.examination import examine
+
+        examine(self._client.settings, self.clock, path, report)
 
     def flush_caches(self) -> None:
         session = self._client.session

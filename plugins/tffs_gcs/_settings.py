@@ -16,6 +16,7 @@ GOOGLE_ENDPOINT = "https://storage.googleapis.com"
 UNIVERSE_VARIABLE = "GOOGLE_CLOUD_UNIVERSE_DOMAIN"
 # How many calls of several steps each, such as moves, run at once.
 CONCURRENCY = 32
+_LONGEST_TIMEOUT = 2_000_000  # 23 days: libcurl counts milliseconds in 32 bits.
 _ACCESS_LEVELS = ("read_only", "read_write", "full_control")
 
 
@@ -86,7 +87,7 @@ def from_environment(arguments: Mapping[str, Any]) -> Settings:
         found["endpoint"] = _endpoint("API_ENDPOINT_OVERRIDE", override, "https")
     elif universe := _variable(UNIVERSE_VARIABLE):
         found["endpoint"] = _endpoint(UNIVERSE_VARIABLE, f"https://storage.{universe.lower()}")
-    return Settings(**{**found, **given})
+    return Settings(**{**_capped(found), **given})
 
 
 def changed(settings: Settings, arguments: Mapping[str, Any]) -> Settings:
@@ -113,13 +114,18 @@ def _parsed(arguments: Mapping[str, Any]) -> dict[str, Any]:
         given["requester_pays"] = words.get(payer.strip().lower(), payer.strip())
     if given.get("access", "read_only") not in _ACCESS_LEVELS:
         raise InvalidArgumentError(f"access={given['access']!r} is not one of {_ACCESS_LEVELS}")
-    return given
+    return _capped(given)
+
+
+def _capped(values: dict[str, Any]) -> dict[str, Any]:
+    timeouts = (name for name in values if name.endswith("_timeout"))
+    return values | {name: min(values[name], _LONGEST_TIMEOUT) for name in timeouts}
 
 
 def _number(name: str, value: Any, unit: float = 1, whole: bool = False) -> float:
     try:
         number = float(value) * unit
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         number = math.nan
     if not 0 <= number < math.inf or (whole and unit == 1 and number % 1):
         kind = "a whole number" if whole and unit == 1 else "a number"

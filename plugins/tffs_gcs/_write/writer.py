@@ -36,6 +36,12 @@ class ObjectWriter(Writer):
             guard = "0" if mode == "create" else target.guard
             self._step = Upload(client, target if guard is None else target.guarded(guard), size)
 
+    @property
+    def version(self) -> str | None:
+        """The generation that this writer last published, if the server has named it."""
+        generation = (self._published or {}).get("generation")
+        return None if generation is None else str(generation)
+
     def initial_size(self) -> int:
         return self._initial_size
 
