@@ -29,14 +29,14 @@ _WRONG_CRC = calls.crc_of(b"other bytes")
 )
 def upload_checksums(probe: Probe) -> None:
     name = probe.new_name("damaged")
-    reply = probe.expect("one", calls.upload(name, b"data", {"crc32c": _WRONG_CRC}), 400)
+    reply = probe.expect("one", calls.upload(name, b"data", {"crc32c": _WRONG_CRC}), 400, 412)
     probe.prefer(
         is_checksum_refusal(reply),
-        f"the refusal does not name the checksum ({reply.cause}), so tffs reports "
-        "INVALID_ARGUMENT where it would send the bytes again",
+        f"the refusal is not GCS's usual one ({reply.cause}), so tffs reports an error where it "
+        "would send the bytes again",
     )
     last = _chunk(name, _start_resumable(probe, name), "0-3/4", b"data", _WRONG_CRC)
-    probe.expect("a resumable one", last, 400)
+    probe.expect("a resumable one", last, 400, 412)
     probe.require(probe.stat(name) is None, "it was stored all the same")
 
 
