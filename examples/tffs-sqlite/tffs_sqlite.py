@@ -6,15 +6,25 @@ import os
 import posixpath
 import sqlite3
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager
-from functools import partial
+from contextlib import AbstractContextManager, closing, contextmanager
 
-from tffs import Clock, FileStat, FileSystem, RamFileBlockCache, Reader, WriteMode, Writer, errors
+from tffs import errors
+from tffs.plugin import (
+    Clock,
+    FileStat,
+    FileSystem,
+    RamFileBlockCache,
+    RangeSource,
+    Reader,
+    SpoolWriter,
+    WriteMode,
+    Writer,
+)
 
 __all__ = ["SqliteFileSystem"]
 
-# A directory has no data. Every write makes a new row, whose id is never used again. Blocks are
-# cached by that id, so they cannot go stale, whichever process writes.
+# A directory has no data. Every write makes a new row, whose id is never used again. With the
+# row's time it is the version, so cached blocks cannot go stale, whichever process writes.
 _SCHEMA = """CREATE TABLE IF NOT EXISTS entries (
     id INTEGER PRIMARY KEY AUTOINCREMENT, parent TEXT, name TEXT, mtime INTEGER, data BLOB,
     UNIQUE (parent, name))"""
@@ -31,7 +41,7 @@ class SqliteFileSystem(FileSystem):
         if not database:
             raise errors.FailedPreconditionError("set TFFS_SQLITE_DATABASE to a database's path")
         self._database = os.path.abspath(database)
-        self._cache = RamFileBlockCache(256 << 10, 64 << 20, 0, self._fetch, clock=self.clock)
+        self._cache = RamFileBlockCache(max_bytes=64 << 20, clock=self.clock)
         with self._transaction(database) as db:
             db.execute(_SCHEMA)
 
@@ -44,13 +54,17 @@ class SqliteFileSystem(FileSystem):
             return self._children(db, path)
 
     def open_read(self, path: str) -> Reader:
-        return _Reader(self._cache, path, _as_file(self.stat(path), path))
+        stat = _as_file(self.stat(path), path)
+        key = f"sqlite:{self._database}:{self.canonical(path)}"
+        return self._cache.open(_Row(self._transaction, path, key, stat))
 
     def open_write(self, path: str, mode: WriteMode) -> Writer:
         with self._transaction(path) as db:
             old = self._replaceable(db, path, mode)
         initial_size = old.length if old and mode == "append" else 0
-        return _Writer(partial(self._put, path), mode, initial_size)
+        return SpoolWriter(
+            lambda file, mode: self._put(path, file.read(), mode), path, mode, initial_size
+        )
 
     def create_dir(self, path: str) -> None:
         self._put(path, None, "create")
@@ -58,7 +72,7 @@ class SqliteFileSystem(FileSystem):
     def delete_file(self, path: str) -> None:
         with self._transaction(path, "IMMEDIATE") as db:
             stat = _as_file(self._existing(db, path), path)
-            db.execute("DELETE FROM entries WHERE id = ?", (stat.version,))
+            db.execute("DELETE FROM entries WHERE id = ?", (_row_id(stat),))
 
     def delete_dir(self, path: str) -> None:
         with self._transaction(path, "IMMEDIATE") as db:
@@ -124,24 +138,21 @@ class SqliteFileSystem(FileSystem):
             old = self._replaceable(db, path, mode)
             if old and mode == "append":
                 query = "SELECT data FROM entries WHERE id = ?"
-                data = db.execute(query, (old.version,)).fetchone()[0] + data
+                data = db.execute(query, (_row_id(old),)).fetchone()[0] + data
             db.execute(
                 "REPLACE INTO entries (parent, name, mtime, data) VALUES (?, ?, ?, ?)",
                 (*self._key(path), self.clock.now_nanos(), data),
             )
 
-    def _fetch(self, filename: str, offset: int, n: int) -> bytes:
-        version, _, path = filename.partition(" ")
-        with self._transaction(path) as db:
-            query = "SELECT substr(data, ?, ?) FROM entries WHERE id = ?"
-            row = db.execute(query, (offset + 1, n, version)).fetchone()
-        if row is None:
-            raise errors.AbortedError(f"{path}; the file changed after it was opened; reopen it")
-        return row[0] or b""
-
 
 def _stat(length: int | None, mtime_nsec: int, row_id: int) -> FileStat:
-    return FileStat(length or 0, mtime_nsec, is_directory=length is None, version=str(row_id))
+    return FileStat(
+        length or 0, mtime_nsec, is_directory=length is None, version=f"{row_id} {mtime_nsec}"
+    )
+
+
+def _row_id(stat: FileStat) -> str:
+    return str(stat.version).split()[0]
 
 
 def _as_file(stat: FileStat, path: str) -> FileStat:
@@ -150,43 +161,24 @@ def _as_file(stat: FileStat, path: str) -> FileStat:
     return stat
 
 
-class _Reader(Reader):
-    def __init__(self, cache: RamFileBlockCache, path: str, stat: FileStat) -> None:
-        self._cache = cache
-        self._filename = f"{stat.version} {path}"
-        self._size = stat.length
+class _Row(RangeSource):
+    """One version of a file. The cache calls `read` from several threads, ahead of the reader."""
+
+    def __init__(
+        self,
+        transaction: Callable[[str], AbstractContextManager[sqlite3.Connection]],
+        path: str,
+        key: str,
+        stat: FileStat,
+    ) -> None:
+        super().__init__(path, key=key, version=stat.version, size=stat.length)
+        self._transaction = transaction
+        self._id = _row_id(stat)
 
     def read(self, offset: int, n: int) -> bytes:
-        # The cache calls a read past the end OUT_OF_RANGE; a Reader just comes up short.
-        return self._cache.read(self._filename, offset, max(0, min(n, self._size - offset))).value
-
-    def size(self) -> int:
-        return self._size
-
-
-class _Writer(Writer):
-    def __init__(
-        self, put: Callable[[bytes, WriteMode], None], mode: WriteMode, initial_size: int
-    ) -> None:
-        self._put = put
-        self._mode = mode
-        self._initial_size = initial_size
-        self._pending = bytearray()
-        self._published = False
-
-    def initial_size(self) -> int:
-        return self._initial_size
-
-    def write(self, data: bytes) -> None:
-        self._pending += data
-
-    def flush(self) -> None:
-        if self._pending or not self._published:
-            self._put(bytes(self._pending), self._mode)
-            self._pending, self._mode, self._published = bytearray(), "append", True
-
-    def close(self) -> None:
-        self.flush()
-
-    def abort(self) -> None:
-        self._pending = bytearray()
+        with self._transaction(self.path) as db:
+            query = "SELECT substr(data, ?, ?) FROM entries WHERE id = ?"
+            row = db.execute(query, (offset + 1, n, self._id)).fetchone()
+        if row is None:
+            raise self.changed()
+        return bytes(row[0])

@@ -9,7 +9,7 @@ import fsspec
 from fsspec.archive import AbstractArchiveFileSystem
 
 from tffs.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
-from tffs.plugin import split_scheme
+from tffs.plugin import RamFileBlockCache, split_scheme
 from tffs_fsspec._errors import translated
 from tffs_fsspec._store import Store
 from tffs_fsspec._web import WebStore
@@ -50,10 +50,10 @@ def is_archive(driver: type) -> bool:
     return issubclass(driver, AbstractArchiveFileSystem)
 
 
-def store_of(fs: Any) -> Store:
+def store_of(fs: Any, cache: RamFileBlockCache) -> Store:
     # Importing that module would need aiohttp.
     web = getattr(sys.modules.get("fsspec.implementations.http"), "HTTPFileSystem", ())
-    return WebStore(fs) if isinstance(fs, web) else Store(fs)
+    return WebStore(fs, cache) if isinstance(fs, web) else Store(fs, cache)
 
 
 def options_in(driver: Any, path: str) -> dict[str, Any]:
@@ -73,10 +73,10 @@ def options_in(driver: Any, path: str) -> dict[str, Any]:
     return {"fo": archive}
 
 
-def build_store(driver: Any, options: dict[str, Any], path: str) -> Store:
+def build_store(driver: Any, options: dict[str, Any], path: str, cache: RamFileBlockCache) -> Store:
     try:
         with translated(path):
-            return store_of(driver(**options))
+            return store_of(driver(**options), cache)
     except NotADirectoryError as error:  # Which callers would take for an absent member.
         raise InvalidArgumentError(f"{path}; a member's name goes before the '::'") from error
     except (TypeError, ValueError, AttributeError) as error:  # An option that is None.

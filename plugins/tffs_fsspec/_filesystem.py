@@ -10,10 +10,12 @@ from fsspec import AbstractFileSystem
 
 from tffs import Clock, FileStat, FileSystem, Reader, WriteMode, Writer
 from tffs.errors import FailedPreconditionError, InvalidArgumentError
-from tffs.plugin import ForkAware, clean, is_onto_itself, stream_file
+from tffs.plugin import ForkAware, RamFileBlockCache, clean, is_onto_itself, stream_file
 from tffs_fsspec import _drivers
 from tffs_fsspec._store import Store
 from tffs_fsspec._web import CONCURRENCY
+
+_BLOCK_SIZE = 64 << 10
 
 
 class FsspecFileSystem(FileSystem, ForkAware):
@@ -25,11 +27,14 @@ class FsspecFileSystem(FileSystem, ForkAware):
     def __init__(self, target: str | AbstractFileSystem, *, clock: Clock | None = None) -> None:
         super().__init__(clock=clock)
         self._target = target
+        # A driver that was given smaller blocks than the cache's is meant to fetch little.
+        block_size = min(getattr(target, "block_size", None) or _BLOCK_SIZE, _BLOCK_SIZE)
+        self._cache = RamFileBlockCache(block_size, clock=self.clock)
         if isinstance(target, str):
             self._driver, self._given = _drivers.driver_for(target), None
         else:
             _check_instance(target)
-            self._driver, self._given = type(target), _drivers.store_of(target)
+            self._driver, self._given = type(target), _drivers.store_of(target, self._cache)
         self.concurrency = CONCURRENCY if self._driver.async_impl else 1
         self._after_fork()
         self._watch_forks()
@@ -45,10 +50,12 @@ class FsspecFileSystem(FileSystem, ForkAware):
             return self._given
         options = _drivers.options_in(self._driver, path)
         if self._names_its_archive():  # Opened anew, since it may have been replaced.
-            return _drivers.build_store(self._driver, options, path)
+            return _drivers.build_store(self._driver, options, path, self._cache)
         key = repr(options)
         if key not in self._built:
-            self._built.setdefault(key, _drivers.build_store(self._driver, options, path))
+            self._built.setdefault(
+                key, _drivers.build_store(self._driver, options, path, self._cache)
+            )
         return self._built[key]
 
     def _names_its_archive(self) -> bool:
@@ -130,7 +137,11 @@ class FsspecFileSystem(FileSystem, ForkAware):
         found = FsspecFileSystem(self._store(pattern).fs).glob(members)
         return {f"{path}::{archive}": stat for path, stat in found.items()}
 
+    def counters(self) -> Mapping[str, int]:
+        return self._cache.counters()
+
     def flush_caches(self) -> None:
+        self._cache.flush()
         for store in [self._given] if self._given else list(self._built.values()):
             store.fs.invalidate_cache()
 

@@ -10,37 +10,58 @@ import errno
 import glob
 import io
 import shutil
+import tempfile
 import threading
 from collections.abc import Mapping
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from datetime import datetime
 from functools import partial
 from typing import IO, Any
 
 from fsspec import AbstractFileSystem
 from fsspec.archive import AbstractArchiveFileSystem
+from fsspec.asyn import AsyncFileSystem
 from fsspec.implementations.dirfs import DirFileSystem
 from fsspec.implementations.memory import MemoryFileSystem
 from fsspec.spec import AbstractBufferedFile
+from fsspec.utils import tokenize
 
 from tffs import FileStat, Reader, WriteMode, Writer
-from tffs.errors import NotFoundError, PermissionDeniedError, UnimplementedError
+from tffs.errors import (
+    AbortedError,
+    NotFoundError,
+    OpError,
+    PermissionDeniedError,
+    UnimplementedError,
+)
 from tffs.plugin import (
     DIRECTORY,
     BytesReader,
     ForkAware,
+    RamFileBlockCache,
+    RangeSource,
+    SpoolWriter,
     errno_error,
     parent_path,
     read_chunks,
     split_scheme,
+    take_prefetched,
 )
 from tffs_fsspec._errors import translated
-from tffs_fsspec._files import SPOOL_BYTES, FileReader, SpoolWriter, new_spool
+from tffs_fsspec._reading import DriverSource, FileReader, S3Source, is_same_version
 
 # These have real directories and a true append. Others may take "ab" for "wb", as gcsfs does.
 _DISK_PROTOCOLS = {"file", "sftp", "smb", "hdfs"}
 _TIME_FIELDS = ("mtime", "LastModified", "last_modified", "created")
 _VERSION_FIELDS = ("generation", "ETag", "etag")
+# The option by which a driver replaces a file only if it is still at a version.
+_GUARD_OPTIONS = {"s3": "IfMatch", "gs": "if_generation_match"}
+_MEMORY_BYTES = 16 << 20
+
+
+def new_spool() -> IO[bytes]:
+    """Holds bytes in memory, and in a local temporary file once there are many."""
+    return tempfile.SpooledTemporaryFile(_MEMORY_BYTES)
 
 
 def _protocols(fs: Any) -> tuple[str, ...]:
@@ -50,10 +71,18 @@ def _protocols(fs: Any) -> tuple[str, ...]:
 class Store(ForkAware):
     """Its methods are those of `tffs.FileSystem`, and take whole paths too."""
 
-    def __init__(self, fs: Any) -> None:
+    def __init__(self, fs: Any, cache: RamFileBlockCache) -> None:
         self.fs = fs
+        self._cache = cache
+        # Replaced after each change, so that no earlier prefetch stands for a later open.
+        self._epoch = object()
         inner = fs.fs if isinstance(fs, DirFileSystem) else fs
         self._is_remote = bool(inner.async_impl)
+        # The base class has the call, and refuses it.
+        self._has_ranges = getattr(type(inner), "_cat_file", None) not in (
+            None,
+            AsyncFileSystem._cat_file,
+        )
         self._is_disk = not _DISK_PROTOCOLS.isdisjoint(_protocols(inner))
         self._is_archive = isinstance(inner, AbstractArchiveFileSystem)
         self._is_read_only = self._is_archive and getattr(inner, "mode", "r") == "r"
@@ -66,6 +95,15 @@ class Store(ForkAware):
     def calling(self, path: str) -> translated:
         """Surrounds each use of `fs`. A blocking one may have a single connection or position."""
         return translated(path, None if self._is_remote else self._lock)
+
+    def _changing(self, path: str) -> ExitStack:
+        stack = ExitStack()
+        stack.callback(self._new_epoch)
+        stack.enter_context(self.calling(path))
+        return stack
+
+    def _new_epoch(self) -> None:
+        self._epoch = object()
 
     def name(self, path: str) -> str:
         scheme, rest = split_scheme(path)
@@ -132,7 +170,34 @@ class Store(ForkAware):
         return entries
 
     def open_read(self, path: str) -> Reader:
-        stat = self.stat_file(path)
+        if (reader := take_prefetched(path, self._epoch)) is not None:
+            return reader
+        opened = self._open(path)
+        return opened if isinstance(opened, Reader) else self._cache.open(opened)
+
+    def _open(self, path: str) -> Reader | RangeSource:
+        stat, name, look = self.stat_file(path), self.name(path), partial(self._stat, path)
+        # The options tell two endpoints apart, and are the same in another process.
+        key = (
+            f"{tokenize(_protocols(self.fs), self.fs.storage_args, self.fs.storage_options)}/{name}"
+        )
+        if "s3" in _protocols(self.fs) and self._is_remote and stat.version:
+            open_file = partial(self.fs.open, name, "rb", cache_type="none")
+            return S3Source(path, key, stat, open_file, self.calling)
+        if self._is_remote and self._has_ranges and stat.length:
+            return DriverSource(path, key, stat, partial(self._read_range, path), look)
+        reader = self._open_file(path, stat)
+        if stat.version is None or reader.size() != stat.length:
+            return reader  # The driver's own file reads ahead, and nothing could be shared.
+        source = DriverSource(path, key, stat, lambda a, b: reader.read(a, b - a), look)
+        source.concurrency = 1
+        return source
+
+    def _read_range(self, path: str, start: int, end: int) -> bytes:
+        with self.calling(path):
+            return bytes(self.fs.cat_file(self.name(path), start=start, end=end))
+
+    def _open_file(self, path: str, stat: FileStat) -> Reader:
         with self.calling(path):
             if isinstance(self.fs, MemoryFileSystem):  # Its `open` rewinds everyone's one file.
                 return BytesReader(self.fs.cat_file(self.name(path)))
@@ -175,29 +240,46 @@ class Store(ForkAware):
             old = self.check_target(path, overwrite=mode == "append")
             if mode == "create":
                 self._upload(path, spool, "xb")
-            elif old is None or spool.tell():
+            elif old is None or spool.seek(0, io.SEEK_END):
                 self._append(path, spool, old)
 
     def _append(self, path: str, spool: IO[bytes], old: FileStat | None) -> None:
-        if self._is_disk or old is None:
-            self._upload(path, spool, "ab" if self._is_disk else "wb")
+        """Without a true append the file is written again, unless another writer came between."""
+        if self._is_disk:
+            self._upload(path, spool, "ab")
             return
+        if old is None:
+            try:
+                self._upload(path, spool, "xb")
+            except FileExistsError:
+                raise _rival_append(path) from None
+            return
+        option = next((_GUARD_OPTIONS[p] for p in _protocols(self.fs) if p in _GUARD_OPTIONS), None)
         with translated(path), new_spool() as whole:
             with closing(self.open_read(path)) as reader:
                 for chunk in read_chunks(reader):
                     whole.write(chunk)
             spool.seek(0)
             shutil.copyfileobj(spool, whole)
-            self._upload(path, whole, "wb")
+            if not is_same_version(old, self._stat(path)):
+                raise _rival_append(path)
+            try:
+                self._upload(path, whole, "wb", **({option: old.version} if option else {}))
+            except UnimplementedError:  # Some stores that speak S3 take no such guard.
+                self._upload(path, whole, "wb")
+            except OpError:
+                if is_same_version(old, self._stat(path)):
+                    raise
+                raise _rival_append(path) from None
 
-    def _upload(self, path: str, spool: IO[bytes], mode: str) -> None:
-        name, size = self.name(path), spool.tell()
-        with self.calling(path):
+    def _upload(self, path: str, spool: IO[bytes], mode: str, **options: object) -> None:
+        name, size = self.name(path), spool.seek(0, io.SEEK_END)
+        with self._changing(path):
             spool.seek(0)
-            if self._is_remote and mode == "wb" and size <= SPOOL_BYTES:  # One request.
-                self.fs.pipe_file(name, spool.read())
+            if self._is_remote and mode == "wb" and size <= _MEMORY_BYTES:  # One request.
+                self.fs.pipe_file(name, spool.read(), **options)
                 return
-            file = self._open_to_write(name, mode)
+            file = self._open_to_write(name, mode, options)
             try:
                 shutil.copyfileobj(spool, file, 1 << 20)
             except BaseException:
@@ -205,12 +287,12 @@ class Store(ForkAware):
                 raise
             file.close()
 
-    def _open_to_write(self, name: str, mode: str) -> Any:
+    def _open_to_write(self, name: str, mode: str, options: Mapping[str, object]) -> Any:
         if mode == "xb":
             with suppress(NotImplementedError, ValueError):  # Then the look before has to do.
                 return self.fs.open(name, "xb")
             mode = "wb"
-        return self.fs.open(name, mode)
+        return self.fs.open(name, mode, **options)
 
     def create_dir(self, path: str) -> None:
         with self._lock:
@@ -233,7 +315,7 @@ class Store(ForkAware):
         stat = self.find(path) if self._is_disk else self.stat(path)
         if stat is not None and stat.is_directory and not stat.is_link:
             raise errno_error(errno.EISDIR, path)
-        with self.calling(path):
+        with self._changing(path):
             self.fs.rm_file(self.name(path))
 
     def delete_dir(self, path: str) -> None:
@@ -248,7 +330,7 @@ class Store(ForkAware):
     def copy_in_store(self, src: str, dst: str) -> bool:
         """Have a remote store copy a file by itself. False if it cannot."""
         if self._is_remote:
-            with suppress(UnimplementedError), self.calling(f"{src} -> {dst}"):
+            with suppress(UnimplementedError), self._changing(f"{src} -> {dst}"):
                 self.fs.cp_file(self.name(src), self.name(dst))
                 return True
         return False
@@ -259,9 +341,16 @@ class Store(ForkAware):
         has_own_move = type(self.fs).mv is not AbstractFileSystem.mv
         if not (self._is_disk or (has_own_move and not glob.has_magic(source + target))):
             return False
-        with self.calling(f"{src} -> {dst}"):
+        with self._changing(f"{src} -> {dst}"):
             self.fs.mv(source, target)
         return True
+
+
+def _rival_append(path: str) -> AbortedError:
+    return AbortedError(
+        f"{path}; another writer changed the file during this append; look whether the bytes are "
+        "there, and if not append them again"
+    )
 
 
 def _abandon(file: Any) -> None:

@@ -4,15 +4,27 @@ from __future__ import annotations
 
 import errno
 import re
+import threading
+import weakref
+from collections.abc import Mapping
 from contextlib import closing, suppress
 from email.utils import parsedate_to_datetime
 from typing import IO, Any
 
+from fsspec.asyn import sync
+
 from tffs import FileStat, Reader
 from tffs.errors import NotFoundError, PermissionDeniedError, UnimplementedError
-from tffs.plugin import DIRECTORY, as_directory, errno_error, parallel_map, split_scheme
-from tffs_fsspec._files import FileReader, new_spool
-from tffs_fsspec._store import Store, file_stat
+from tffs.plugin import (
+    DIRECTORY,
+    RangeSource,
+    as_directory,
+    errno_error,
+    parallel_map,
+    split_scheme,
+)
+from tffs_fsspec._reading import FileReader
+from tffs_fsspec._store import Store, file_stat, new_spool
 
 CONCURRENCY = 16
 
@@ -38,6 +50,8 @@ class WebStore(Store):
             info["type"] = "directory"
         with suppress(KeyError, ValueError):
             info["mtime"] = parsedate_to_datetime(info["Last-Modified"])
+        if str(info.get("ETag")).startswith("W/"):  # Other bytes may have a weak one too.
+            del info["ETag"]
         return info
 
     def _stat(self, path: str) -> FileStat:
@@ -62,16 +76,14 @@ class WebStore(Store):
 
         return parallel_map(entry, children, CONCURRENCY)
 
-    def open_read(self, path: str) -> Reader:
+    def _open(self, path: str) -> Reader | RangeSource:
         info = self._info(path)
         if info["type"] == "directory":
             raise errno_error(errno.EISDIR, path)
-        if not (info["size"] and info.get("partial", True) and self.fs.block_size):
-            copy = self.download(path)
-            return FileReader(copy, copy.tell(), path, self.calling)
-        with self.calling(path):
-            file = self.fs.open(self.name(path), "rb", size=info["size"])
-        return _RangeReader(file, info["size"], path, self)
+        if info["size"] and info.get("partial", True) and self.fs.block_size:
+            return _WebSource(self, path, info)
+        copy = self.download(path)
+        return FileReader(copy, copy.tell(), path, self.calling)
 
     def download(self, path: str) -> IO[bytes]:
         """A local copy, positioned at its end."""
@@ -85,15 +97,59 @@ class WebStore(Store):
         return copy
 
 
-class _RangeReader(FileReader):
-    def __init__(self, file: IO[bytes], size: int, path: str, store: WebStore) -> None:
-        super().__init__(file, size, path, store.calling)
-        self._store = store
+class _WebSource(RangeSource):
+    """Asks for ranges itself, because the driver does not say which version it was sent."""
 
-    def _read_at(self, offset: int, n: int) -> bytes:
-        with suppress(ValueError):  # How fsspec says that the server ignores ranges.
-            return super()._read_at(offset, n)
-        copy = self._store.download(self._path)
-        self._file.close()
-        self._file = copy
-        return super()._read_at(offset, n)
+    def __init__(self, store: WebStore, path: str, info: dict[str, Any]) -> None:
+        url = store.name(path)
+        super().__init__(path, key=url, version=info.get("ETag"), size=info["size"])
+        self._store = store
+        self._url = url
+        self._marks = {name: info[name] for name in ("ETag", "Last-Modified") if name in info}
+        self._copy: FileReader | None = None
+        self._copying = threading.Lock()
+
+    def read(self, offset: int, n: int) -> bytes:
+        if self._copy is None:
+            with self._store.calling(self.path):
+                data: bytes | None = sync(self._store.fs.loop, self._get, offset, n)
+            if data is not None:
+                return data
+        with self._copying:
+            self._copy = self._copy or self._download()
+        return self._copy.read(offset, n)
+
+    async def _get(self, offset: int, n: int) -> bytes | None:
+        """None if the server ignores the range."""
+        fs, span = self._store.fs, f"{offset}-{offset + n - 1}"
+        wishes = {"Range": f"bytes={span}", "Accept-Encoding": "identity"}
+        options = {**fs.kwargs, "headers": {**fs.kwargs.get("headers", {}), **wishes}}
+        async with (await fs.set_session()).get(fs.encode_url(self._url), **options) as reply:
+            if reply.status in (404, 410, 416):
+                raise self.changed()
+            reply.raise_for_status()
+            self._require_same(reply.headers)
+            if reply.status != 206 and n != self.size:
+                return None
+            sent = reply.headers.get("Content-Range", f"bytes {span}/*")
+            if sent not in (f"bytes {span}/{self.size}", f"bytes {span}/*"):
+                if sent.rpartition("/")[2] not in (str(self.size), "*"):
+                    raise self.changed()
+                return None
+            return bytes(await reply.read())
+
+    def _download(self) -> FileReader:
+        copy = self._store.download(self.path)
+        weakref.finalize(self, copy.close)
+        self._require_same(self._store._info(self.path))
+        if copy.tell() != self.size:
+            raise self.changed()
+        return FileReader(copy, self.size, self.path, self._store.calling)
+
+    def _require_same(self, headers: Mapping[str, str]) -> None:
+        # Mirrors may differ in their times, so an ETag alone decides where there is one.
+        for name, value in self._marks.items():
+            if name in headers:
+                if headers[name].removeprefix("W/") != value:
+                    raise self.changed()
+                return

@@ -253,3 +253,28 @@ def test_gcsfs_as_a_driver(env, server):
     assert server.names("b") == ["d/ab", "d/c"]
     assert env.read_file("peer://b/d/c").value == b"onetwo"
     assert env.path_exists("peer://b/missing").code == Code.NOT_FOUND
+
+
+class Versioned(ObjectStore):
+    def ls(self, path, detail=True):
+        return [{**f, "etag": hash(self.objects[f["name"]])} for f in super().ls(path)]
+
+
+@pytest.mark.parametrize(("driver", "fetched"), [(Versioned, 200_000), (ObjectStore, 0)])
+def test_only_a_version_lets_a_file_be_cached(env, driver, fetched):
+    store = driver()
+    env.register_file_system("objects", store).raise_if_error()
+    for data in (b"a" * 100_000, b"b" * 100_000):
+        store.objects["f"] = data
+        assert env.read_file("objects://f").value == env.read_file("objects://f").value == data
+    assert env.get_counters()["cache_bytes_fetched"] == fetched
+
+
+def test_a_change_of_version_under_a_reader_is_no_mixture(env):
+    store = Versioned()
+    env.register_file_system("objects", store).raise_if_error()
+    store.objects["f"] = b"a" * 9_000_000
+    with env.new_random_access_file("objects://f").value as file:
+        assert file.read(0, 3).data == b"aaa"
+        store.objects["f"] = b"b" * 9_000_000
+        assert file.read(8_000_000, 3).status.code == Code.ABORTED

@@ -41,9 +41,11 @@ class Handler(SimpleHTTPRequestHandler):
         if self.path == "/cut":
             return self.reply(200, BIG[:10], Content_Length=len(BIG))
         if self.path == "/ranged":
-            body = BIG[int(wanted[1]) : int(wanted[2]) + 1] if wanted else BIG
+            data = self.server.data
+            body = data[int(wanted[1]) : int(wanted[2]) + 1] if wanted else data
+            etag = {"ETag": f'"{hash(data)}"'} if self.server.etag else {}
             self.server.sent += len(body) * (self.command == "GET")
-            return self.reply(206 if wanted else 200, body, Content_Length=len(body))
+            return self.reply(206 if wanted else 200, body, Content_Length=len(body), **etag)
         return super().send_head()
 
 
@@ -55,6 +57,7 @@ def web(tmp_path):
     handler = functools.partial(Handler, directory=tmp_path)
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         server.url, server.status, server.sent = f"http://127.0.0.1:{server.server_port}", 0, 0
+        server.data, server.etag = BIG, False
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()
@@ -92,6 +95,27 @@ def test_a_small_read_fetches_little(env, web):
     with env.new_random_access_file(f"{web.url}/ranged").value as file:
         assert file.read(100_000, 10).data == BIG[100_000:100_010]
     assert web.sent < 2000
+
+
+@pytest.mark.parametrize("etag", [True, False])
+def test_a_stream_is_read_ahead_and_cached_only_under_an_etag(env, web, etag):
+    web.data, web.etag = BIG * 40, etag
+    for downloads in (1, 1 if etag else 2):
+        with gfile.GFile(f"{web.url}/ranged", "rb") as file:
+            head = file.read(1 << 20) + file.read(1 << 20)
+            assert env.get_counters()["cache_bytes"] >= 4 << 20
+            assert head + file.read() == web.data
+        assert web.sent == downloads * len(web.data)
+    web.data = web.data[::-1]
+    assert env.read_file(f"{web.url}/ranged").value == web.data
+
+
+def test_a_file_that_changes_under_its_reader_is_aborted(env, web):
+    web.etag = True
+    with env.new_random_access_file(f"{web.url}/ranged").value as file:
+        assert file.read(0, 10).data == BIG[:10]
+        web.data = BIG[::-1]
+        assert file.read(200_000, 10).status.code == Code.ABORTED
 
 
 def test_index_pages_are_directories(env, web):
