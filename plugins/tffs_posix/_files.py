@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 import errno
+import functools
 import os
 import stat
+from collections.abc import Callable, Iterator
 
 from tffs import Reader, WriteMode, Writer
+from tffs.errors import AbortedError, OpError
 from tffs.plugin import errno_error, from_os_error, translated
 
+CHUNK_BYTES = 2 << 20
+# How long a copy from a named pipe waits for a writer to come.
+WRITER_WAIT_SECONDS = 5.0
 _BUFFER_BYTES = 64 << 10
 # pread allocates all that it is asked for, so a larger read first looks at the file's size.
 _BLIND_READ_BYTES = 1 << 20
@@ -24,14 +30,79 @@ class _Descriptor:
             os.close(fd)
 
 
+def version_of(result: os.stat_result) -> str:
+    return f"{result.st_ino}-{result.st_mtime_ns}-{result.st_size}"
+
+
 class LocalReader(_Descriptor, Reader):
     def __init__(self, name: str, path: str) -> None:
         self._path = path
         with translated(path):
-            self._fd = os.open(name, os.O_RDONLY)
-            if stat.S_ISDIR(os.fstat(self._fd).st_mode):
+            try:  # Otherwise a pipe would not open before a writer comes.
+                self._fd = os.open(name, os.O_RDONLY | os.O_NONBLOCK)
+            except BlockingIOError:  # Another process has a lease on the file, which must end.
+                self._fd = os.open(name, os.O_RDONLY)
+            self._opened = os.fstat(self._fd)
+            if stat.S_ISDIR(self._opened.st_mode):
                 self.close()
                 raise errno_error(errno.EISDIR, path)
+            if stat.S_ISREG(self._opened.st_mode):
+                self.version = version_of(self._opened)
+            else:
+                os.set_blocking(self._fd, True)
+
+    def iter_version(self, offset: int = 0) -> Iterator[bytes]:
+        """A file that only grows meanwhile is read to the length that it had."""
+        if self.version is None:
+            return self._stream()
+        if not self._opened.st_size:  # Files in /proc have contents but report no size.
+            return super().iter_version(offset)
+        return self._checked(offset)
+
+    def _checked(self, offset: int) -> Iterator[bytes]:
+        then = self._opened
+        extend = _checksummer(then.st_size)
+        checksum = 0
+        for chunk in self._opened_length(offset):
+            checksum = extend(checksum, chunk)
+            yield chunk
+        with translated(self._path):
+            now = os.fstat(self._fd)
+        if now.st_size <= then.st_size and version_of(now) != self.version:
+            raise self._changed()
+        # Only reading again tells an append or a chmod from a rewrite.
+        is_touched = (now.st_size, now.st_ctime_ns) != (then.st_size, then.st_ctime_ns)
+        if is_touched and functools.reduce(extend, self._opened_length(offset), 0) != checksum:
+            raise self._changed()
+
+    def _opened_length(self, offset: int) -> Iterator[bytes]:
+        while chunk := self.read(offset, min(CHUNK_BYTES, self._opened.st_size - offset)):
+            offset += len(chunk)
+            yield chunk
+        if offset < self._opened.st_size:  # A file in /sys is shorter than it says.
+            with translated(self._path):
+                if version_of(os.fstat(self._fd)) != self.version:
+                    raise self._changed()
+
+    def _changed(self) -> OpError:
+        return AbortedError(
+            f"{self._path}; it changed while it was read; try again when nothing writes to it"
+        )
+
+    def _stream(self) -> Iterator[bytes]:
+        """A pipe or a device, which has no offsets."""
+        import selectors
+
+        with translated(self._path):
+            if stat.S_ISFIFO(self._opened.st_mode):
+                with selectors.DefaultSelector() as selector:
+                    selector.register(self._fd, selectors.EVENT_READ)
+                    is_silent = not selector.select(WRITER_WAIT_SECONDS)
+                chunk = os.read(self._fd, CHUNK_BYTES)  # It waits only if there is a writer.
+                if is_silent and not chunk:
+                    raise errno_error(errno.ESPIPE, self._path, "nothing writes to this pipe")
+                yield chunk
+            yield from iter(lambda: os.read(self._fd, CHUNK_BYTES), b"")
 
     def read(self, offset: int, n: int) -> bytes:
         pieces = []
@@ -60,18 +131,28 @@ class LocalReader(_Descriptor, Reader):
     __del__ = close
 
 
+def _checksummer(size: int) -> Callable[[int, bytes], int]:
+    if size <= CHUNK_BYTES:
+        import zlib
+
+        return lambda checksum, chunk: zlib.crc32(chunk, checksum)
+    import google_crc32c  # Eight times as fast, which pays for its import on a large file.
+
+    return lambda checksum, chunk: google_crc32c.extend(checksum, chunk)
+
+
 class LocalWriter(_Descriptor, Writer):
     """Writes in place. It has its own buffer, because Python's cannot be dropped unwritten."""
 
     atomic = False
 
-    def __init__(self, name: str, path: str, mode: WriteMode, permissions: int = 0o666) -> None:
+    def __init__(self, name: str, path: str, mode: WriteMode) -> None:
         self._path = path
         self._buffer = bytearray()
         self._created = os.path.abspath(name) if mode == "create" else None
         self._directory: str | None = os.path.dirname(os.path.abspath(name))
         with translated(path):
-            self._fd = os.open(name, os.O_WRONLY | os.O_CREAT | _FLAGS[mode], permissions)
+            self._fd = os.open(name, os.O_WRONLY | os.O_CREAT | _FLAGS[mode], 0o666)
             self._initial_size = os.fstat(self._fd).st_size
 
     def initial_size(self) -> int:
@@ -81,7 +162,7 @@ class LocalWriter(_Descriptor, Writer):
         if len(self._buffer) + len(data) > _BUFFER_BYTES:
             self._drain()
         if len(data) > _BUFFER_BYTES:
-            self._write_all(data)
+            write_all(self._fd, data, self._path)
         else:
             self._buffer += data
 
@@ -111,13 +192,14 @@ class LocalWriter(_Descriptor, Writer):
 
     def _drain(self) -> None:
         buffered, self._buffer = self._buffer, bytearray()
-        self._write_all(buffered)
+        write_all(self._fd, buffered, self._path)
 
-    def _write_all(self, data: bytes | bytearray) -> None:
-        view = memoryview(data)
-        with translated(self._path):
-            while view:
-                view = view[os.write(self._fd, view) :]
+
+def write_all(fd: int, data: bytes | bytearray, path: str) -> None:
+    view = memoryview(data)
+    with translated(path):
+        while view:
+            view = view[os.write(fd, view) :]
 
 
 def _sync_directory(name: str) -> None:

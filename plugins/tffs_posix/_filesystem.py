@@ -5,15 +5,23 @@ from __future__ import annotations
 import errno
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing, suppress
-from stat import S_IMODE, S_ISDIR, S_ISREG
+from stat import S_IFBLK, S_IFCHR, S_IFMT, S_IMODE, S_ISDIR, S_ISREG
 
 from tffs import FileStat, FileSystem, Reader, WriteMode, Writer
-from tffs.errors import InvalidArgumentError, OpError
+from tffs.errors import (
+    AbortedError,
+    DataLossError,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    OpError,
+)
 from tffs.plugin import (
+    Transfer,
     errno_error,
     is_onto_itself,
+    map_outcomes,
     pour,
     raise_undeleted,
     read_chunks,
@@ -21,7 +29,8 @@ from tffs.plugin import (
     temporary_name,
     translated,
 )
-from tffs_posix._files import LocalReader, LocalWriter
+from tffs_posix._aside import Aside, rename
+from tffs_posix._files import LocalReader, LocalWriter, version_of
 from tffs_posix._remove import remove_tree
 
 
@@ -90,6 +99,26 @@ class PosixFileSystem(FileSystem):
                 raise errno_error(errno.EISDIR, path)
             os.unlink(name)
 
+    def delete_versions(self, files: Sequence[tuple[str, str]]) -> list[OpError | None]:
+        return map_outcomes(lambda file: self._delete_version(*file), files, 1)
+
+    def _delete_version(self, path: str, version: str) -> None:
+        """Take the file aside and look again, since a rival may rename its own onto the name."""
+        name = self._name(path)
+        aside = os.path.join(os.path.dirname(name), temporary_name())
+        with translated(path):
+            if S_ISDIR((found := os.stat(name)).st_mode):
+                raise errno_error(errno.EISDIR, path)
+            if version_of(found) == version:
+                try:
+                    os.rename(name, aside)
+                    if version_of(os.stat(aside)) == version:
+                        return os.unlink(aside)
+                finally:
+                    if os.path.lexists(aside):
+                        _put_back(aside, name)
+        raise AbortedError(f"{path}; it has changed, so it was not deleted")
+
     def delete_dir(self, path: str) -> None:
         with translated(path):
             os.rmdir(self._name(path))
@@ -123,6 +152,21 @@ class PosixFileSystem(FileSystem):
     ) -> None:
         self._write_aside(path, chunks, overwrite, 0o666)
 
+    def write_transfer(self, path: str, transfer: Transfer, *, overwrite: bool = True) -> None:
+        old = None if transfer.key is None else self._replaceable(path, overwrite)
+        if transfer.key is None or (old is not None and not S_ISREG(old.st_mode)):
+            return super().write_transfer(path, transfer, overwrite=overwrite)
+        with Aside(self.canonical(path), path, _permissions(old, 0o666), transfer.key) as aside:
+            is_resumed = not aside.is_empty()
+            try:
+                aside.write(transfer.counted(transfer.chunks(aside.held())))
+            except DataLossError:
+                if not is_resumed:
+                    raise
+                aside.clear()
+                aside.write(transfer.counted(transfer.chunks()))
+            return aside.publish(old, overwrite)
+
     def copy_file(self, src: str, dst: str, *, overwrite: bool = True) -> None:
         if is_onto_itself(self, src, dst, overwrite):
             return
@@ -134,33 +178,26 @@ class PosixFileSystem(FileSystem):
     def _write_aside(
         self, path: str, chunks: Iterable[bytes], overwrite: bool, permissions: int
     ) -> None:
-        """Write under a temporary name, then rename. A replaced file keeps its permissions."""
-        name = self.canonical(path)
-        old = None
-        with translated(path), suppress(FileNotFoundError):
-            old = os.stat(self._name(path))
-        if not name:
+        old = self._replaceable(path, overwrite)
+        if old is not None and not S_ISREG(old.st_mode):  # A device or pipe is written in place.
+            pour(chunks, self.open_write(path, "overwrite"))
+            return
+        with Aside(self.canonical(path), path, _permissions(old, permissions)) as aside:
+            aside.write(chunks)
+            aside.publish(old, overwrite)
+
+    def _replaceable(self, path: str, overwrite: bool) -> os.stat_result | None:
+        """What is at a target now, if anything, provided that it may be written."""
+        if not (name := self._name(path)):
             raise errno_error(errno.ENOENT, path)
-        if old is not None:
+        with translated(path), suppress(FileNotFoundError):
+            old = os.stat(name)
             if not overwrite:
                 raise errno_error(errno.EEXIST, path)
-            if not S_ISREG(old.st_mode):  # A device or pipe cannot be replaced.
-                pour(chunks, self.open_write(path, "overwrite"))
-                return
-            if not os.access(name, os.W_OK):
+            if S_ISREG(old.st_mode) and not os.access(name, os.W_OK):
                 raise errno_error(errno.EACCES, path)
-            permissions = S_IMODE(old.st_mode)
-        aside = os.path.join(os.path.dirname(name), temporary_name())
-        try:
-            pour(chunks, LocalWriter(aside, path, "create", permissions))
-            with translated(path):
-                if old is not None:
-                    os.chmod(aside, permissions)
-                _rename(aside, name, overwrite)
-        except BaseException:
-            with suppress(OSError):
-                os.unlink(aside)
-            raise
+            return old
+        return None
 
     def rename_file(self, src: str, dst: str, *, overwrite: bool = True) -> None:
         source, target = self._name(src), self._name(dst)
@@ -172,7 +209,10 @@ class PosixFileSystem(FileSystem):
         if overwrite and onto_file and self.canonical(src) == self.canonical(dst):
             return
         with translated(f"{src} -> {dst}"):
-            _rename(source, target, overwrite)
+            with suppress(FileNotFoundError, NotADirectoryError):
+                if overwrite and S_IFMT(os.lstat(target).st_mode) in (S_IFCHR, S_IFBLK):
+                    raise FailedPreconditionError(f"{dst}; a device is not replaced; copy to it")
+            rename(source, target, overwrite)
 
     def rename_dir(self, src: str, dst: str) -> None:
         if not self.is_directory(src):
@@ -181,24 +221,20 @@ class PosixFileSystem(FileSystem):
             os.rename(self._name(src), self._name(dst))
 
 
-def _rename(source: str, target: str, overwrite: bool) -> None:
-    if not overwrite:
-        try:
-            os.link(source, target, follow_symlinks=False)  # Fails atomically if it is taken.
-        except OSError as error:
-            if error.errno not in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS, errno.EMLINK):
-                raise
-            if os.path.lexists(target):  # No hard links here, so this check has to do.
-                raise errno_error(errno.EEXIST, target) from None
-        else:
-            os.unlink(source)
-            return
-    os.replace(source, target)
+def _put_back(aside: str, name: str) -> None:
+    try:
+        rename(aside, name, overwrite=False)
+    except FileExistsError:  # A still newer file has the name, and would have replaced this one.
+        os.unlink(aside)
+
+
+def _permissions(old: os.stat_result | None, default: int) -> int:
+    return default if old is None else S_IMODE(old.st_mode)
 
 
 def _file_stat(result: os.stat_result, is_link: bool = False) -> FileStat:
-    version = f"{result.st_ino}-{result.st_mtime_ns}-{result.st_size}"
-    return FileStat(result.st_size, result.st_mtime_ns, S_ISDIR(result.st_mode), version, is_link)
+    is_directory = S_ISDIR(result.st_mode)
+    return FileStat(result.st_size, result.st_mtime_ns, is_directory, version_of(result), is_link)
 
 
 def _entry_stat(entry: os.DirEntry[str]) -> FileStat:

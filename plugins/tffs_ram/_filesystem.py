@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import errno
+import functools
 import os
 import threading
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Sequence
+from typing import IO, Any, NamedTuple, TypeAlias
 
 from tffs import Clock, FileStat, FileSystem, Reader, WriteMode, Writer
-from tffs.plugin import DIRECTORY, ForkAware, check_dir_rename, errno_error
+from tffs.errors import OpError
+from tffs.plugin import DIRECTORY, ForkAware, SpoolWriter, check_dir_rename, errno_error
 
 
 class _File(NamedTuple):
@@ -80,7 +83,8 @@ class RamFileSystem(FileSystem, ForkAware):
         directory, name = self._slot(path)
         directory[name] = entry
 
-    def _publish(self, path: str, data: bytearray, mode: WriteMode) -> None:
+    def _publish(self, path: str, file: IO[bytes], mode: WriteMode) -> None:
+        data = bytearray(file.read())
         with self._lock:
             old = self._replaceable(path, overwrite=mode != "create")
             if old is not None and mode == "append":
@@ -99,12 +103,13 @@ class RamFileSystem(FileSystem, ForkAware):
         return [(name, _stat(child)) for name, child in entry.copy().items()]
 
     def open_read(self, path: str) -> Reader:
-        return _RamReader(self._file(path).data)
+        return _RamReader(self._file(path))
 
     def open_write(self, path: str, mode: WriteMode) -> Writer:
         with self._lock:
             old = self._replaceable(path, overwrite=mode != "create")
-        return _RamWriter(self, path, mode, len(old.data) if old and mode == "append" else 0)
+        size = len(old.data) if old and mode == "append" else 0
+        return SpoolWriter(functools.partial(self._publish, path), path, mode, size, spill=False)
 
     def create_dir(self, path: str) -> None:
         with self._lock:
@@ -115,6 +120,10 @@ class RamFileSystem(FileSystem, ForkAware):
         with self._lock:
             self._file(path)
             self._remove(path)
+
+    def delete_versions(self, files: Sequence[tuple[str, str]]) -> list[OpError | None]:
+        with self._lock:
+            return super().delete_versions(files)
 
     def delete_dir(self, path: str) -> None:
         with self._lock:
@@ -145,38 +154,12 @@ def _stat(entry: _File | _Directory) -> FileStat:
 
 
 class _RamReader(Reader):
-    def __init__(self, data: bytearray) -> None:
-        self._data = data
+    def __init__(self, file: _File) -> None:
+        self._data = file.data
+        self.version = file.stat.version
 
     def read(self, offset: int, n: int) -> bytes:
         return bytes(self._data[offset : offset + n])
 
     def size(self) -> int:
         return len(self._data)
-
-
-class _RamWriter(Writer):
-    def __init__(self, fs: RamFileSystem, path: str, mode: WriteMode, initial_size: int) -> None:
-        self._fs = fs
-        self._path = path
-        self._mode = mode
-        self._initial_size = initial_size
-        self._pending = bytearray()
-        self._published = False
-
-    def initial_size(self) -> int:
-        return self._initial_size
-
-    def write(self, data: bytes) -> None:
-        self._pending += data
-
-    def flush(self) -> None:
-        if self._pending or not self._published:
-            self._fs._publish(self._path, self._pending, self._mode)
-            self._pending, self._mode, self._published = bytearray(), "append", True
-
-    def close(self) -> None:
-        self.flush()
-
-    def abort(self) -> None:
-        self._pending = bytearray()

@@ -143,7 +143,7 @@ def test_after_a_failed_write_nothing_is_published(env, mocker):
     file = env.new_writable_file("ram://f").value
     assert file.append(b"half").ok
     full = errors.ResourceExhaustedError("full")
-    mocker.patch("tffs_ram._filesystem._RamWriter.write", side_effect=[full, None])
+    mocker.patch("tffs.plugin.SpoolWriter.write", side_effect=[full, None])
     statuses = [file.append(b"a"), file.append(b"b"), file.flush(), file.close()]
     assert {status.code for status in statuses} == {Code.RESOURCE_EXHAUSTED}
     assert env.read_file("ram://f").value == b"old"

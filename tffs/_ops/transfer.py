@@ -107,8 +107,9 @@ class FileTransfer(Transfer):
                     os.unlink(entry)
 
     def _note_path(self) -> str:
-        state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
-        return os.path.join(state, "tffs", "uploads", str(self.key))
+        from platformdirs import user_state_dir
+
+        return os.path.join(user_state_dir("tffs"), "uploads", str(self.key))
 
 
 def is_onto_itself(fs: FileSystem, src: str, dst: str, overwrite: bool) -> bool:

@@ -6,22 +6,43 @@ import functools
 import importlib
 import os
 import sys
+import threading
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
 _GROUP = "tffs.filesystems"
+_IMPORT_SECONDS = 10
 
 
 class _OwnEntryPoint:
     def __init__(self, value: str) -> None:
         self.value = value
+        self._is_imported = False
 
     def load(self) -> Any:
         module, _, name = self.value.partition(":")
-        return getattr(importlib.import_module(module), name)
+        if not self._is_imported and threading.current_thread() is threading.main_thread():
+            _import_on_a_thread(module)
+        loaded = getattr(importlib.import_module(module), name)
+        self._is_imported = True
+        return loaded
+
+
+def _import_on_a_thread(module: str) -> None:
+    """A signal handler that interrupted an import on the main thread would find half a module."""
+
+    def attempt() -> None:
+        with suppress(Exception):  # The caller imports it again, and gets the error.
+            importlib.import_module(module)
+
+    if not sys.is_finalizing():
+        with suppress(RuntimeError):  # No thread can start.
+            (thread := threading.Thread(target=attempt, name="tffs-import", daemon=True)).start()
+            thread.join(_IMPORT_SECONDS)  # It may need a module that this thread is importing.
 
 
 InstalledPlugin: TypeAlias = "_OwnEntryPoint | EntryPoint"
@@ -40,7 +61,17 @@ def all_installed() -> dict[str, EntryPoint]:
 
 
 @functools.cache
+def aliases() -> dict[str, str]:
+    """The further names that the plugins of tffs have for their schemes."""
+    return _own_section("tffs.aliases")
+
+
+@functools.cache
 def _own() -> dict[str, _OwnEntryPoint]:
+    return {name: _OwnEntryPoint(value) for name, value in _own_section(_GROUP).items()}
+
+
+def _own_section(group: str) -> dict[str, str]:
     """What the installer recorded for tffs itself.
 
     Importing `importlib.metadata` would double the time to a first local call.
@@ -48,11 +79,11 @@ def _own() -> dict[str, _OwnEntryPoint]:
     for path in _own_records():
         try:
             with open(path, encoding="utf-8") as file:
-                section = file.read().partition(f"[{_GROUP}]")[2].partition("\n[")[0]
+                section = file.read().partition(f"[{group}]")[2].partition("\n[")[0]
         except OSError:
             continue
         pairs = (line.split("=", 1) for line in section.splitlines() if "=" in line)
-        return {name.strip(): _OwnEntryPoint(value.strip()) for name, value in pairs}
+        return {name.strip(): value.strip() for name, value in pairs}
     return {}
 
 

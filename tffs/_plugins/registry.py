@@ -14,7 +14,7 @@ from tffs._base.clock import Clock
 from tffs._base.fork import ForkAware
 from tffs._base.paths import SCHEME, AnyPath, as_text, split_scheme
 from tffs._ops.location import Location
-from tffs._plugins.entry_points import InstalledPlugin, all_installed, find_installed
+from tffs._plugins.entry_points import InstalledPlugin, aliases, all_installed, find_installed
 from tffs._plugins.filesystem import FileSystem
 from tffs.errors import (
     AlreadyExistsError,
@@ -27,12 +27,12 @@ from tffs.errors import (
 
 DEFAULT_SCHEME = "file"  # Serves the paths that have none.
 _FALLBACK = "_fallback"
-_ALIASES = {"": "file", "gcs": "gs", "tfgs": "gs"}
+_LOCK_SECONDS = 2
 _FIRST_PART_ENDS_IN_COLON = re.compile(r"([^/]*):/(/?)")
 
 
 class Registry(ForkAware):
-    """Makes each plugin on first use of its scheme. Safe to use from any thread."""
+    """Makes each plugin on first use of its scheme. Any thread or signal handler may use it."""
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
@@ -56,19 +56,31 @@ class Registry(ForkAware):
             raise type(error)(f"{text}; {error}") from error.__cause__
 
     def get(self, scheme: str) -> FileSystem:
-        if scheme not in self._plugins:
-            scheme = _ALIASES.get(scheme, scheme)
-        found = self._plugins.get(scheme)
-        if found is not None:
+        scheme = scheme or DEFAULT_SCHEME
+        if (found := self._plugins.get(scheme)) is not None:
             return found
-        with self._lock:
-            if scheme not in self._plugins and (point := find_installed(scheme)) is not None:
-                self._plugins[scheme] = self._make(scheme, _load_installed(point))
-            if scheme in self._plugins:
-                return self._plugins[scheme]
-            if scheme not in self._fallbacks:
-                self._fallbacks[scheme] = self._through_fsspec(scheme, scheme)
-            return self._fallbacks[scheme]
+        if scheme in aliases():
+            return self.get(aliases()[scheme])
+        if (found := self._fallbacks.get(scheme)) is not None:
+            return found
+        if (point := find_installed(scheme)) is not None:
+            factory = _load_installed(point)  # Unlocked, as an import waits for other imports.
+            return self._make_once(self._plugins, scheme, lambda: self._make(scheme, factory))
+        return self._make_once(
+            self._fallbacks, scheme, lambda: self._through_fsspec(scheme, scheme)
+        )
+
+    def _make_once(
+        self, table: dict[str, FileSystem], scheme: str, make: Callable[[], FileSystem]
+    ) -> FileSystem:
+        # The lock's holder may be stopped under a signal handler that waits for this thread.
+        # A second instance is then made, and the first to be ready is kept.
+        is_locked = self._lock.acquire(timeout=_LOCK_SECONDS)
+        try:
+            return table[scheme] if scheme in table else table.setdefault(scheme, make())
+        finally:
+            if is_locked:
+                self._lock.release()
 
     def schemes(self) -> list[str]:
         """The schemes that have a plugin of their own."""
@@ -144,11 +156,18 @@ class Registry(ForkAware):
         match = _FIRST_PART_ENDS_IN_COLON.match(path)
         if match and match[2]:
             raise InvalidArgumentError(f"{path!r}; {match[1]!r} is not a valid scheme")
-        if match and match[1] and match[1].lower() in {*self.schemes(), *_ALIASES, "s3", "https"}:
+        if match and match[1] and self._is_known(match[1].lower()):
             raise InvalidArgumentError(
                 f"{path}; a URL needs two slashes after '{match[1]}:' (pathlib.Path drops one, "
                 f"so pass a str); for a local directory of that name write ./{path}"
             )
+
+    def _is_known(self, scheme: str) -> bool:
+        if scheme in {*self.schemes(), *aliases()}:
+            return True
+        from fsspec import available_protocols
+
+        return scheme in available_protocols()
 
 
 def _load_installed(point: InstalledPlugin) -> Callable[..., object]:
