@@ -2,138 +2,136 @@
 
 from __future__ import annotations
 
-import io
+import functools
+import math
 import os
-import selectors
+import select
 import threading
 import time
-import weakref
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from types import BuiltinFunctionType
 
 import certifi
 import pycurl
 
+from tffs.plugin import this_thread
+from tffs_gcs._http.descriptors import ConnectionLimit
 from tffs_gcs._http.exchange import NAME_CERTIFICATES, Exchange, Route
+from tffs_gcs._http.libcurl import Bell, Multi, Transfer
 
-_WATCH_EVERY_SECONDS = 0.1
+_CLOSED = "the filesystem was closed"
 _KEPT_CONNECTIONS = 128
-_BUFFER_BYTES = 256 << 10
-_HOPELESS = {
-    pycurl.E_PEER_FAILED_VERIFICATION,
-    pycurl.E_SSL_CACERT_BADFILE,
-    pycurl.E_UNSUPPORTED_PROTOCOL,
-    pycurl.E_URL_MALFORMAT,
-}
-_EVENTS = {
-    pycurl.POLL_IN: selectors.EVENT_READ,
-    pycurl.POLL_OUT: selectors.EVENT_WRITE,
-    pycurl.POLL_INOUT: selectors.EVENT_READ | selectors.EVENT_WRITE,
-}
+# How often progress is noted while bytes move, and silence is timed while none do.
+_BUSY_WATCH_SECONDS, _QUIET_WATCH_SECONDS = 0.01, 0.1
+_IDLE_WAIT_SECONDS = 3600.0
+# In one pass libcurl reads at most 11 TLS records of a connection, and sends one upload buffer.
+# For a few connections that takes far less time than winning the GIL back from a busy thread.
+_FEW_TRANSFERS = 4
+_RECEIVE_BUFFER_BYTES = 256 << 10
+_MIN_UPLOAD_BUFFER_BYTES, _MAX_UPLOAD_BUFFER_BYTES = 16 << 10, 1 << 20
+_UNTRUSTED = {pycurl.E_PEER_FAILED_VERIFICATION, pycurl.E_SSL_CACERT_BADFILE}
+_HOPELESS = {*_UNTRUSTED, pycurl.E_UNSUPPORTED_PROTOCOL, pycurl.E_URL_MALFORMAT}
+_RESEND_REFUSED = {pycurl.E_ABORTED_BY_CALLBACK, pycurl.E_SEND_FAIL_REWIND}
+
+
+def threads_are_green() -> bool:
+    """Whether eventlet or gevent has patched the standard library."""
+    return not isinstance(select.select, BuiltinFunctionType)
+
+
+@functools.lru_cache(maxsize=16)
+def _is_directory(path: str) -> bool:
+    """Cached, because asking gives up the GIL."""
+    return os.path.isdir(path)
+
+
+def _milliseconds(seconds: float) -> int:
+    return math.ceil(min(seconds * 1000, 2**31 - 1))
 
 
 class _Slot:
-    """A libcurl handle, used for one exchange after another."""
+    """Carries one exchange after another along a route."""
 
     exchange: Exchange
 
-    def __init__(self, route: Route) -> None:
+    def __init__(self, multi: Multi, route: Route) -> None:
         self.route = route
-        self.curl = curl = pycurl.Curl()
-        curl.setopt(pycurl.NOSIGNAL, 1)
+        self.transfer = Transfer(multi)
+        self._active_at = 0.0
+
+    def configure(self) -> None:
+        route, set_option = self.route, self.transfer.set
+        set_option(pycurl.NOSIGNAL, 1)
         # Each HTTP/1.1 connection brings its own bandwidth; HTTP/2 would share one.
-        curl.setopt(pycurl.HTTP_VERSION, pycurl.CURL_HTTP_VERSION_1_1)
-        curl.setopt(pycurl.PATH_AS_IS, 1)
-        curl.setopt(pycurl.TCP_KEEPALIVE, 1)
-        curl.setopt(pycurl.BUFFERSIZE, _BUFFER_BYTES)
-        curl.setopt(pycurl.UPLOAD_BUFFERSIZE, _BUFFER_BYTES)
-        curl.setopt(pycurl.CONNECTTIMEOUT_MS, int(route.connect_timeout * 1000))
-        curl.setopt(pycurl.PREREQFUNCTION, self._before_sending)
-        bundle = route.ca_bundle or certifi.where()
+        set_option(pycurl.HTTP_VERSION, pycurl.CURL_HTTP_VERSION_1_1)
+        set_option(pycurl.PATH_AS_IS, 1)
+        set_option(pycurl.TCP_KEEPALIVE, 1)
+        set_option(pycurl.BUFFERSIZE, _RECEIVE_BUFFER_BYTES)
+        set_option(pycurl.CONNECTTIMEOUT_MS, _milliseconds(route.connect_timeout))
         # With no CAPATH, libcurl parses the certificates once instead of once a connection.
-        curl.unsetopt(pycurl.CAPATH)
-        curl.setopt(pycurl.CAPATH if os.path.isdir(bundle) else pycurl.CAINFO, os.fsencode(bundle))
-        if route.proxy is not None:
-            curl.setopt(pycurl.PROXY, route.proxy)
+        set_option(pycurl.CAPATH, None)
+        bundle = route.ca_bundle or certifi.where()
+        is_directory = route.ca_bundle is not None and _is_directory(bundle)
+        set_option(pycurl.CAPATH if is_directory else pycurl.CAINFO, os.fsencode(bundle))
+        set_option(pycurl.PROXY, route.proxy)
 
-    def load(self, exchange: Exchange) -> None:
-        self.exchange = exchange
-        self._progress, self._active_at = -1.0, time.monotonic()
-        setopt = self.curl.setopt
-        setopt(pycurl.URL, exchange.url)
-        body = exchange.request_body
-        if not isinstance(body, bytes):
-            setopt(pycurl.UPLOAD, 1)
-            setopt(pycurl.INFILESIZE_LARGE, len(body))
-            setopt(pycurl.READFUNCTION, body.reader())
-        elif exchange.method in ("GET", "DELETE"):
-            setopt(pycurl.HTTPGET, 1)
-        else:
-            setopt(pycurl.POSTFIELDS, body)
-        setopt(pycurl.CUSTOMREQUEST, exchange.method)
-        setopt(pycurl.HTTPHEADER, exchange.request_headers)
-        setopt(pycurl.ACCEPT_ENCODING, "gzip" if exchange.decompress else None)
-        setopt(pycurl.TIMEOUT_MS, int(exchange.timeout * 1000))
-        setopt(pycurl.MAXFILESIZE_LARGE, exchange.max_reply_bytes)
-        setopt(pycurl.HEADERFUNCTION, exchange.header_lines.append)
-        setopt(pycurl.WRITEFUNCTION, exchange.on_chunk)
+    def start(self) -> None:
+        exchange, self._active_at = self.exchange, time.monotonic()
+        set_option, body = self.transfer.set, exchange.request_body
+        set_option(pycurl.URL, exchange.url)
+        set_option(pycurl.CUSTOMREQUEST, exchange.method)
+        set_option(pycurl.ACCEPT_ENCODING, "gzip" if exchange.decompress else None)
+        set_option(pycurl.TIMEOUT_MS, _milliseconds(exchange.timeout))
+        set_option(pycurl.MAXFILESIZE_LARGE, min(exchange.max_reply_bytes, 2**63 - 1))
+        is_long = len(body) > 4 * _MIN_UPLOAD_BUFFER_BYTES
+        upload_buffer = _MAX_UPLOAD_BUFFER_BYTES if is_long else _MIN_UPLOAD_BUFFER_BYTES
+        set_option(pycurl.UPLOAD_BUFFERSIZE, upload_buffer)
+        has_body = exchange.method not in ("GET", "DELETE")
+        self.transfer.start(exchange.request_headers, body if has_body else None, exchange.buffer)
 
-    def unload(self) -> Exchange:
-        """Let go of the exchange and its bodies."""
-        exchange = self.exchange
-        del self.exchange
-        if not isinstance(exchange.request_body, bytes):
-            self.curl.setopt(pycurl.UPLOAD, 0)
-            self.curl.setopt(pycurl.READFUNCTION, bytes)
-        elif exchange.request_body:
-            self.curl.setopt(pycurl.POSTFIELDS, b"")
-        self.curl.setopt(pycurl.WRITEFUNCTION, len)
-        return exchange
+    def note_progress(self, now: float) -> None:
+        transfer, exchange = self.transfer, self.exchange
+        was_connecting = not exchange.sent
+        exchange.sent = exchange.sent or transfer.was_sent()
+        progress = transfer.bytes_sent(), transfer.bytes_received()
+        if was_connecting or progress != exchange.progress:
+            exchange.progress, self._active_at = progress, now
 
-    def is_idle(self, now: float) -> bool:
-        progress = self.curl.getinfo(pycurl.SIZE_DOWNLOAD_T) + self.curl.getinfo(
-            pycurl.SIZE_UPLOAD_T
-        )
-        if progress != self._progress or not self.exchange.sent:
-            self._progress, self._active_at = progress, now
+    def is_silent(self, now: float) -> bool:
         return 0 < self.route.idle_timeout < now - self._active_at
 
-    def _before_sending(self, *_addresses: object) -> int:
-        # When a reused connection dies, libcurl quietly sends the request again. The server may
-        # have acted on the first, so only the retry loop may decide that.
-        if self.exchange.sent:
-            return pycurl.PREREQFUNC_ABORT
-        self.exchange.sent = True
-        return pycurl.PREREQFUNC_OK
+    def unload(self, end: Callable[[], tuple[bytes, bytes]]) -> Exchange:
+        """Take the exchange and its memory back from libcurl."""
+        self.note_progress(0)
+        exchange = self.exchange
+        if exchange.buffer is not None:
+            exchange.body_seconds = self.transfer.reply_seconds()
+        exchange.note_reply(self.transfer.status(), *end())
+        del self.exchange
+        return exchange
 
 
 class CurlLoop:
-    """`submit` and `stop` may be called from any thread; one thread calls `run`."""
+    """`submit`, `stop` and `pause` may be called from any thread; one thread calls `run`."""
 
     def __init__(self) -> None:
-        # Held while inside libcurl, so that a fork can wait until no C lock is taken.
-        self.busy = threading.RLock()
+        self.is_green = threads_are_green()
+        self._bell: Bell | None = Bell()
+        self._multi = Multi()
+        self._limit = ConnectionLimit()
+        # _busy is held during a step. _gate is passed before each, so that `pause` gets its turn.
+        self._gate, self._busy = threading.RLock(), threading.RLock()
+        self._stopping = self._closed = False
+        # An exchange comes through _inbox, waits in _queued for a connection, and then runs.
         self._inbox: deque[Exchange] = deque()
-        self._stopping = self._closed = self._woken = False
+        self._queued: dict[Exchange, None] = {}
         self._running: dict[Exchange, _Slot] = {}
-        self._slots: dict[pycurl.Curl, _Slot] = {}
+        self._by_handle: dict[int, _Slot] = {}
         self._free: dict[Route, list[_Slot]] = {}
-        self._timer: float | None = None
-        self._next_watch = 0.0
-        # poll, unlike epoll, has no state in the kernel for a forked child to share.
-        self._selector = selectors.PollSelector()
-        read_end, write_end = os.pipe()
-        self._wake_in = io.FileIO(read_end, closefd=False)
-        self._wake_out: io.FileIO | None = io.FileIO(write_end, "w", closefd=False)
-        # The pipe closes once no thread can be writing, or "!" might go to a reused descriptor.
-        for end in (read_end, write_end):
-            weakref.finalize(self._wake_out, os.close, end).atexit = False
-        self._selector.register(self._wake_in, selectors.EVENT_READ)
-        self._multi = pycurl.CurlMulti()
-        self._multi.setopt(pycurl.M_MAXCONNECTS, _KEPT_CONNECTIONS)
-        self._multi.setopt(pycurl.M_SOCKETFUNCTION, self._on_socket)
-        self._multi.setopt(pycurl.M_TIMERFUNCTION, self._on_timer)
+        self._watched_at = 0.0
+        self._has_news = False
 
     def submit(self, exchange: Exchange) -> None:
         """Start an exchange, or stop one that is marked as cancelled."""
@@ -141,130 +139,160 @@ class CurlLoop:
         self._inbox.append(exchange)
         if self._closed:
             self._fail_inbox()
-        else:
-            self._wake()
+        elif bell := self._bell:
+            bell.ring()
 
     def stop(self) -> None:
         self._stopping = True
-        self._wake()
+        if bell := self._bell:
+            bell.ring()
 
-    def abandon(self) -> list[Exchange]:
-        """In a forked child: touch the parent's sockets no more. Returns what was under way."""
-        self._closed = self._woken = True
-        return [*self._running, *self._inbox]
+    def pause(self) -> None:
+        """Wait for the end of a step, so that a fork finds none of libcurl's locks held."""
+        with self._gate:
+            self._busy.acquire()
+
+    def resume(self) -> None:
+        self._busy.release()
+
+    def abandon(self) -> None:
+        """In a forked child: fail what is under way, and leave the parent's sockets alone.
+
+        The handles are never closed, as libcurl would say goodbye on the parent's connections.
+        """
+        exchanges = [slot.unload(slot.transfer.disown) for slot in self._running.values()]
+        exchanges += [*self._queued, *self._inbox]
+        self._running, self._queued, self._inbox = {}, {}, deque()
+        self._stopping = self._closed = True
+        self.resume()  # A green thread outlives the fork, and must get to the end of `run`.
+        for exchange in exchanges:
+            exchange.finish("the process forked")
 
     def run(self, until: Callable[[], bool] = bool) -> None:
+        bell = self._bell
+        assert bell is not None
         try:
             while not self._stopping and not until():
-                ready = self._selector.select(self._timeout())
-                with self.busy:
-                    self._step(ready)
+                self._has_news |= self._wait(bell)
+                with self._gate:
+                    pass
+                with self._busy:
+                    if not self._closed:
+                        bell.silence()
+                        self._step()
         finally:
-            with self.busy:
-                self._close()
+            with self._busy:
+                if not self._closed:
+                    self._close()
 
-    def _wake(self) -> None:
-        pipe = self._wake_out
-        if pipe is not None and not self._woken:
-            self._woken = True
-            # No call may come between the two: Ctrl-C or a finalizer could strike in it.
-            pipe.write(b"!")
+    def _wait(self, bell: Bell) -> bool:
+        seconds = _IDLE_WAIT_SECONDS
+        if self._running:
+            seconds = max(0, self._next_watch() - time.monotonic())
+        if not self.is_green:
+            return self._multi.wait(bell, seconds)
+        # The other green threads run only while this one is in the patched `select`. They share
+        # `this_thread` with it if tffs was imported before the patch.
+        readers, writers = self._multi.sockets()
+        serves_io, this_thread.serves_io = this_thread.serves_io, False
+        try:
+            ready = select.select([bell.fd, *readers], writers, [], self._multi.patience(seconds))
+        finally:
+            this_thread.serves_io = serves_io
+        return any(ready)
 
-    def _timeout(self) -> float | None:
-        deadline = self._next_watch if self._running else None
-        if self._timer is not None:
-            deadline = min(self._timer, deadline or self._timer)
-        return None if deadline is None else max(0, deadline - time.monotonic())
+    def _next_watch(self) -> float:
+        return self._watched_at + (_BUSY_WATCH_SECONDS if self._has_news else _QUIET_WATCH_SECONDS)
 
-    def _step(self, ready: list[tuple[selectors.SelectorKey, int]]) -> None:
-        for key, events in ready:
-            if key.fileobj is self._wake_in:
-                self._wake_in.read(4096)
-                self._woken = False
-            else:
-                readable = pycurl.CSELECT_IN if events & selectors.EVENT_READ else 0
-                writable = pycurl.CSELECT_OUT if events & selectors.EVENT_WRITE else 0
-                self._multi.socket_action(key.fd, readable | writable)
+    def _step(self) -> None:
         while self._inbox:
-            self._admit(self._inbox[0])  # If this raises, `_close` still finds it and fails it.
+            self._take(self._inbox[0])  # If this raises, `_close` still finds it and fails it.
             self._inbox.popleft()
-        now = time.monotonic()
-        if self._timer is not None and now >= self._timer:
-            self._timer = None
-            self._multi.socket_action(pycurl.SOCKET_TIMEOUT, 0)
-        self._collect()
-        if now >= self._next_watch:
-            self._next_watch = now + _WATCH_EVERY_SECONDS
-            for slot in [slot for slot in self._running.values() if slot.is_idle(now)]:
-                self._finish(slot, f"the server was silent for {slot.route.idle_timeout:g} s")
+        self._start_queued()
+        # Making a connection may take long, for it reads and checks certificates.
+        is_brief = len(self._running) <= _FEW_TRANSFERS and all(
+            slot.transfer.was_sent() for slot in self._running.values()
+        )
+        self._multi.perform(keep_gil=is_brief)
+        for handle, code in self._multi.finished():
+            self._conclude(self._by_handle[handle], code)
+        if (now := time.monotonic()) >= self._next_watch():
+            self._watched_at, self._has_news = now, False
+            for slot in list(self._running.values()):
+                slot.note_progress(now)
+                if slot.is_silent(now):
+                    self._finish(slot, f"the server was silent for {slot.route.idle_timeout:g} s")
+        self._start_queued()
 
-    def _admit(self, exchange: Exchange) -> None:
-        if exchange.done:
-            return
+    def _take(self, exchange: Exchange) -> None:
         if exchange in self._running:
             self._finish(self._running[exchange], "cancelled")
         elif exchange.cancelled:
             exchange.finish("cancelled")
-        else:
-            try:
-                free = self._free.setdefault(exchange.route, [])
-                slot = free.pop() if free else _Slot(exchange.route)
-                slot.load(exchange)
-            except (pycurl.error, ValueError, AttributeError) as error:
-                # libcurl refuses a setting, or is older than 7.80 and lacks an option.
-                exchange.hopeless = True
-                exchange.finish(f"the request could not be made: {error}")
-                return
-            self._slots[slot.curl] = self._running[exchange] = slot
-            self._multi.add_handle(slot.curl)
+            self._queued.pop(exchange, None)
+        elif not exchange.done:
+            self._queued[exchange] = None
 
-    def _collect(self) -> None:
-        _, succeeded, failed = self._multi.info_read()
-        for curl in succeeded:
-            self._finish(self._slots[curl], None)
-        for curl, code, message in failed:
-            slot = self._slots[curl]
-            slot.exchange.hopeless = code in _HOPELESS
-            slot.exchange.too_large = code == pycurl.E_FILESIZE_EXCEEDED
-            if code in (pycurl.E_PEER_FAILED_VERIFICATION, pycurl.E_SSL_CACERT_BADFILE):
-                message += f"; {NAME_CERTIFICATES}"
-            resent = code in (pycurl.E_ABORTED_BY_CALLBACK, pycurl.E_SEND_FAIL_REWIND)
-            self._finish(slot, "the connection closed before a reply" if resent else message)
+    def _start_queued(self) -> None:
+        while self._queued and self._limit.allows(len(self._running) + 1):
+            exchange = next(iter(self._queued))
+            self._start(exchange)
+            self._queued.pop(exchange, None)
+            self._multi.keep_connections(min(_KEPT_CONNECTIONS, self._limit.connections))
+
+    def _start(self, exchange: Exchange) -> None:
+        free = self._free.setdefault(exchange.route, [])
+        is_new = not free
+        slot = _Slot(self._multi, exchange.route) if is_new else free.pop()
+        slot.exchange = exchange
+        self._running[exchange] = self._by_handle[slot.transfer.handle] = slot
+        try:
+            if is_new:
+                slot.configure()
+            slot.start()
+        except (ValueError, BufferError) as error:
+            exchange.hopeless = True
+            self._finish(slot, f"the request could not be made: {error}")
+
+    def _conclude(self, slot: _Slot, code: int) -> None:
+        if code == pycurl.E_OK:
+            self._finish(slot, None)
+            return
+        exchange, failure = slot.exchange, slot.transfer.error(code)
+        exchange.hopeless = code in _HOPELESS
+        is_overflow = code == pycurl.E_WRITE_ERROR and slot.transfer.is_full()
+        exchange.too_large = is_overflow or code == pycurl.E_FILESIZE_EXCEEDED
+        if code in _UNTRUSTED:
+            failure += f"; {NAME_CERTIFICATES}"
+        elif code in _RESEND_REFUSED:
+            failure = "the connection closed before a reply"
+        elif code in (pycurl.E_COULDNT_CONNECT, pycurl.E_COULDNT_RESOLVE_HOST):
+            failure += self._limit.after_failure()
+        self._finish(slot, failure)
 
     def _finish(self, slot: _Slot, failure: str | None) -> None:
-        self._multi.remove_handle(slot.curl)
-        exchange = slot.unload()
-        del self._running[exchange], self._slots[slot.curl]
+        self._queued[slot.exchange] = None  # Where `_close` finds it, should Ctrl-C strike here.
+        del self._running[slot.exchange], self._by_handle[slot.transfer.handle]
+        exchange = slot.unload(slot.transfer.end)
         free = self._free[slot.route]
-        if len(free) < _KEPT_CONNECTIONS:
+        if len(free) < _KEPT_CONNECTIONS and not exchange.hopeless:
             free.append(slot)
         else:
-            slot.curl.close()
+            slot.transfer.close()
         exchange.finish(failure)
-
-    def _on_socket(self, what: int, fd: int, *_context: object) -> None:
-        with suppress(KeyError):
-            self._selector.unregister(fd)
-        if what in _EVENTS:
-            self._selector.register(fd, _EVENTS[what])
-
-    def _on_timer(self, milliseconds: int) -> None:
-        self._timer = None if milliseconds < 0 else time.monotonic() + milliseconds / 1000
+        del self._queued[exchange]
 
     def _close(self) -> None:
-        self._closed = True
         for slot in list(self._running.values()):
-            self._finish(slot, "the filesystem was closed")
-        self._fail_inbox()
+            self._finish(slot, _CLOSED)
         self._multi.close()
-        for slots in self._free.values():
-            for slot in slots:
-                slot.curl.close()
-        self._wake_out = None
+        self._closed = True  # Other threads now fail exchanges too, so libcurl must hold none.
+        self._inbox += self._queued
+        self._queued.clear()
+        self._fail_inbox()
+        self._bell = None
 
     def _fail_inbox(self) -> None:
         with suppress(IndexError):
             while True:
-                exchange = self._inbox.popleft()
-                if not exchange.done and not exchange.cancelled:
-                    exchange.finish("the filesystem was closed")
+                self._inbox.popleft().finish(_CLOSED)

@@ -36,21 +36,22 @@ class Exchange:
         self.method = method
         self.url = url
         self.request_headers = headers
-        self.request_body = body
+        self.request_body = body.joined() if isinstance(body, Pieces) else body
         self.route = route
         self.timeout = timeout
         self.decompress = True
         # A reply that announces more bytes than this is given up; 0 is no limit.
         self.max_reply_bytes = 0
-        # Both run on the I/O thread. `on_chunk` returns 0 to give up.
-        self.chunks: list[bytes] = []
-        self.on_chunk: Callable[[bytes], int | None] = self.chunks.append
+        self.buffer: memoryview | None = None
+        # Called exactly once for a submitted exchange, however it ends, usually on the I/O thread.
         self.on_done: Callable[[Exchange], None] | None = None
 
-        self.header_lines: list[bytes] = []
         self.status = 0
+        # Names are in lower case, and the values of a repeated name are joined by commas.
         self.headers: dict[str, str] = {}
         self.sent = False
+        self.progress = (0, 0)  # Bytes of the two bodies, sent and received.
+        self.body_seconds = 0.0  # From the first byte to the last, of a reply into a buffer.
         self.done = False
         self.cancelled = False
         self.too_large = False
@@ -58,65 +59,53 @@ class Exchange:
         self.failure: str | None = None
         self.hopeless = False
         self.stop: Callable[[Exchange], None] | None = None
+        self._body = b""
+        self._unfinished = [True]  # The thread that pops this finishes the exchange.
         self._finished = Latch()
-        self._buffer: memoryview | None = None
-        self._received = 0
-        self._overflowed = False
 
     def receive_into(self, buffer: memoryview) -> None:
         """Have the reply's body, whatever its status, written to `buffer` until `done`.
 
-        A longer body ends the exchange with `too_large`.
+        A longer body ends the exchange with `too_large`; `received` says how much was kept.
         """
+        self.buffer = buffer
 
-        def write(chunk: bytes) -> int | None:
-            fitting = chunk[: len(buffer) - self._received]
-            buffer[self._received : self._received + len(fitting)] = fitting
-            self._received += len(fitting)
-            self._overflowed = len(fitting) < len(chunk)
-            return 0 if self._overflowed else None
-
-        self.on_chunk, self._buffer = write, buffer
+    def uploaded(self) -> int:
+        """How many bytes of the request's body had gone a moment ago. Any thread may ask."""
+        return self.progress[0]
 
     def received(self) -> int:
-        """How many bytes of the body have come. Any thread may ask."""
-        return self._received + sum(map(len, self.chunks))
+        """How many bytes of the reply's body had come a moment ago. Any thread may ask."""
+        return self.progress[1]
 
     def take_body(self) -> bytes:
         """The body of an exchange that is `done`, which then holds it no longer."""
-        buffer, self._buffer = self._buffer, None
-        body = b"".join(self.chunks) if buffer is None else bytes(buffer[: self._received])
-        self.chunks.clear()
+        body = self._body if self.buffer is None else bytes(self.buffer[: self.received()])
+        self.drop_body()
         return body
 
     def drop_body(self) -> None:
-        """Let go of the buffer of an exchange that is `done`."""
-        self._buffer = None
+        """Let go of the body or the buffer of an exchange that is `done`."""
+        self.buffer, self._body = None, b""
 
-    def parse_head(self) -> None:
-        """Set `status` and `headers`, with names in lower case and repeats joined by commas."""
-        headers: dict[str, str] = {}
-        for line in b"".join(self.header_lines).decode("latin-1").split("\n"):
-            if line.startswith("HTTP/"):  # An interim reply, or a proxy's, may come first.
-                self.status, headers = int(line.split()[1]), {}
-                continue
-            name, _, value = line.partition(":")
-            name, value = name.lower(), value.strip()
-            headers[name] = f"{headers[name]},{value}" if name in headers else value
-        self.headers = headers
+    def note_reply(self, status: int, head: bytes, body: bytes) -> None:
+        self.status, self.headers, self._body = status, _parse_headers(head), body
 
     def finish(self, failure: str | None = None) -> None:
-        if not self.status:
-            self.parse_head()
+        """Does nothing the second time. libcurl must have let go of the exchange's memory."""
+        try:
+            self._unfinished.pop()
+        except IndexError:
+            return
         self.failure = failure
-        self.too_large |= self._overflowed
         self.request_body = b""
         on_done, self.on_done, self.stop = self.on_done, None, None
-        self.on_chunk = self.chunks.append
         self.done = True
-        if on_done is not None:
-            on_done(self)
-        self._finished.set()
+        try:
+            if on_done is not None:
+                on_done(self)
+        finally:
+            self._finished.set()
 
     def wait(self) -> None:
         """Wait until `done`. An interrupted wait stops the transfer."""
@@ -131,7 +120,19 @@ class Exchange:
             raise
 
     def cancel(self) -> None:
-        stop = self.stop
-        if stop is not None and not self.done:
+        """Ask for an early end. The buffer may still be written until `done`."""
+        if not self.done:
             self.cancelled = True
-            stop(self)
+            if (stop := self.stop) is not None:
+                stop(self)
+
+
+def _parse_headers(head: bytes) -> dict[str, str]:
+    headers: dict[str, str] = {}
+    # An interim reply, or a proxy's, may come first.
+    for line in head.decode("latin-1").rpartition("\nHTTP/")[2].split("\n")[1:]:
+        name, colon, value = line.partition(":")
+        if colon:
+            name, value = name.lower(), value.strip()
+            headers[name] = f"{headers[name]},{value}" if name in headers else value
+    return headers

@@ -1,16 +1,17 @@
-"""A request body that stays in the caller's own immutable bytes, instead of being copied."""
+"""A request body that is gathered from many writes, and copied at most once."""
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import google_crc32c
 
-from tffs_gcs._settings import KIB, MIB
+from tffs_gcs._settings import KIB
 
 # Smaller writes are gathered, or the list would outweigh their bytes.
 _GATHERED_BYTES = 64 * KIB
+# google_crc32c gives up the GIL for 1 MiB or more, which costs far more than the checksum does.
+_CHECKSUM_BYTES = 256 * KIB
 
 
 class Pieces:
@@ -33,6 +34,14 @@ class Pieces:
         elif data:
             self._pieces.append(bytearray(data))
 
+    def joined(self) -> bytes | memoryview:
+        """The bytes in one piece, as libcurl needs them. That piece replaces the others."""
+        if len(self._pieces) != 1 or isinstance(self._pieces[0], bytearray):
+            self._pieces = [bytes(self)]
+        piece = self._pieces[0]
+        assert not isinstance(piece, bytearray)
+        return piece
+
     def checksums(self, running: int) -> tuple[int, int]:
         """The CRC32C of these bytes alone, and of them after those that gave `running`."""
         own = 0
@@ -40,22 +49,8 @@ class Pieces:
             own, running = google_crc32c.extend(own, chunk), google_crc32c.extend(running, chunk)
         return own, running
 
-    def reader(self) -> Callable[[int], bytes]:
-        """A function that gives the next bytes, at most as many as asked for."""
-        left = deque(memoryview(piece) for piece in self._pieces)
-
-        def read(most: int) -> bytes:
-            if not left:
-                return b""
-            view = left.popleft()
-            if len(view) > most:
-                left.appendleft(view[most:])
-            return view[:most].tobytes()
-
-        return read
-
     def _chunks(self) -> Iterator[bytes]:
         # Older google_crc32c takes only `bytes`. A small copy stays in the CPU's cache.
         for piece in self._pieces:
-            for start in range(0, len(piece), MIB):
-                yield bytes(piece[start : start + MIB])
+            for start in range(0, len(piece), _CHECKSUM_BYTES):
+                yield bytes(piece[start : start + _CHECKSUM_BYTES])

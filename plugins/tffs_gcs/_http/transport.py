@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
 import sys
 import threading
 import weakref
 
-from tffs._files import exit as _exit
-from tffs.plugin import this_thread
-from tffs_gcs._http.curl_loop import CurlLoop
+from tffs.plugin import finally_call, this_thread
+from tffs_gcs._http.curl_loop import CurlLoop, threads_are_green
+from tffs_gcs._http.descriptors import FREE_DESCRIPTORS
 from tffs_gcs._http.exchange import Exchange
 
 _lock = threading.RLock()  # Guards _threads; held across a fork.
@@ -31,16 +30,21 @@ class Transport:
 
         That is so at exit, and in a finalizer that has interrupted the I/O thread or a fork.
         """
-        loop = None if this_thread.serves_io or _exiting or sys.is_finalizing() else self._serving()
-        if loop is None:
-            loop = CurlLoop()
-            loop.submit(exchange)
-            loop.run(until=lambda: exchange.done)
-            return
         try:
-            loop.submit(exchange)
-        except BaseException:  # Ctrl-C, before the caller has anything to cancel.
-            exchange.cancel()
+            is_alone = this_thread.serves_io or _exiting or sys.is_finalizing()
+            if loop := None if is_alone else self._serving():
+                loop.submit(exchange)
+            else:
+                loop = CurlLoop()
+                loop.submit(exchange)
+                loop.run(until=lambda: exchange.done)
+        except BaseException as error:
+            if exchange.stop is None and isinstance(error, OSError):  # Out of descriptors.
+                exchange.finish(f"{error.strerror}; {FREE_DESCRIPTORS}")
+                return
+            exchange.cancel()  # Ctrl-C, before the caller has anything to cancel.
+            if exchange.stop is None:
+                exchange.finish("cancelled")
             raise
 
     def close(self) -> None:
@@ -50,6 +54,8 @@ class Transport:
 
     def _serving(self) -> CurlLoop | None:
         loop = self._loop
+        if loop is not None and loop.is_green != threads_are_green():
+            _stop(loop, wait=False)  # A real thread cannot wake a green one.
         thread = _threads.get(loop) if loop else None
         if thread is not None:
             return None if thread.ident == threading.get_ident() else loop
@@ -83,6 +89,7 @@ def _serve(loop: CurlLoop) -> None:
     try:
         loop.run()
     finally:
+        this_thread.serves_io = False  # Green threads may all share it.
         _threads.pop(loop, None)
 
 
@@ -107,7 +114,7 @@ def _stop_all() -> None:
         _stop(loop, wait=True)
 
 
-_exit.finally_call.append(_stop_all)
+finally_call.append(_stop_all)
 
 _paused: list[CurlLoop] = []
 
@@ -116,13 +123,13 @@ def _pause_for_fork() -> None:
     _lock.acquire()
     this_thread.serves_io = True
     for loop in list(_threads):
-        loop.busy.acquire()
+        loop.pause()
         _paused.append(loop)
 
 
 def _resume_in_parent() -> None:
     while _paused:
-        _paused.pop().busy.release()
+        _paused.pop().resume()
     this_thread.serves_io = False
     _lock.release()
 
@@ -133,12 +140,7 @@ def _disown_in_child() -> None:
     _threads.clear()
     this_thread.serves_io = False
     while _paused:
-        loop = _paused.pop()
-        # Never freed, because libcurl would say goodbye on connections that the parent uses.
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(loop))
-        for exchange in loop.abandon():
-            if not exchange.done:
-                exchange.finish("the process forked")
+        _paused.pop().abandon()
 
 
 os.register_at_fork(
