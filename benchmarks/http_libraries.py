@@ -1,7 +1,7 @@
 """The comparison that chose the transport: `python -m benchmarks.http_libraries`.
 
-Each HTTP library fetches the same bytes from the fake server, over TLS and plain HTTP, with no
-retries and no cache, in a fresh process. Every reply is checked, at the same small cost to all.
+Each HTTP library fetches the same bytes from the fake server, over TLS, with no retries and no
+cache, in a fresh process. Every reply is checked, at the same small cost to all.
 """
 
 import argparse
@@ -16,7 +16,7 @@ import statistics
 import sys
 import threading
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -27,16 +27,24 @@ import pycurl
 import urllib3
 
 from tffs_fakes import NetworkModel
+from tffs_gcs._http.exchange import Exchange, Route
+from tffs_gcs._http.transport import Transport
 
 from .clients.base import BUCKET, KIB, MIB
 from .jobs import SMALL_FILE, digest, pieces
 from .report import number, table
 from .stage import Stage, open_stage
+from .worker import start_busy_thread
 
 PATH = f"/download/storage/v1/b/{BUCKET}/o/big?alt=media"
 OBJECT_MIB = 1024
-# The bytes in a reply, the number of requests, and how many are in flight.
-JOBS = {"large": (8 * MIB, 128, 16), "small": (SMALL_FILE, 2000, 64)}
+# The bytes in a reply, the number of requests, how many are in flight, and whether a thread of
+# the client computes meanwhile.
+JOBS = {
+    "1 GiB in 8 MiB ranges, 16 in flight": (8 * MIB, 128, 16, 0),
+    "2,000 GETs of 16 KiB, 64 in flight": (SMALL_FILE, 2000, 64, 0),
+    "16 ranges of 1 MiB, beside a busy thread": (MIB, 16, 16, 1),
+}
 Digests = list[list[int]]
 
 
@@ -45,7 +53,7 @@ class Race:
 
     def __init__(self, size: int, count: int, width: int) -> None:
         self.origin = os.environ["STORAGE_EMULATOR_HOST"]
-        self.ca = os.environ.get("SSL_CERT_FILE") if self.origin.startswith("https") else None
+        self.ca = os.environ["SSL_CERT_FILE"]
         self.context = ssl.create_default_context(cafile=self.ca)
         self.size, self.width = size, width
         self.ranges = [f"bytes={at}-{at + size - 1}" for at in range(0, size * count, size)]
@@ -73,9 +81,7 @@ class Race:
         host = urlsplit(self.origin).netloc
 
         def connect() -> Any:
-            if self.ca:
-                return http.client.HTTPSConnection(host, context=self.context), bytearray(self.size)
-            return http.client.HTTPConnection(host), bytearray(self.size)
+            return http.client.HTTPSConnection(host, context=self.context), bytearray(self.size)
 
         def get(state: Any, span: str) -> Any:
             connection, buffer = state
@@ -102,8 +108,7 @@ class Race:
         curl.setopt(pycurl.URL, self.origin + PATH)
         curl.setopt(pycurl.BUFFERSIZE, 512 * KIB)
         curl.setopt(pycurl.WRITEFUNCTION, curl.body.write, use_memoryview=True)
-        if self.ca:
-            curl.setopt(pycurl.CAINFO, self.ca)
+        curl.setopt(pycurl.CAINFO, self.ca)
         return curl
 
     def _aim(self, curl: Any, span: str) -> None:
@@ -143,6 +148,26 @@ class Race:
                 multi.select(0.005)
         return [digests[span] for span in self.ranges]
 
+    def transport(self) -> Digests:
+        transport, route = Transport(), Route(0, 0, None, self.ca)
+        spans, running, digests = iter(self.ranges), deque[Exchange](), []
+
+        def start(buffer: Any) -> None:
+            if span := next(spans, None):
+                running.append(
+                    Exchange("GET", self.origin + PATH, [f"Range: {span}"], b"", route, 0)
+                )
+                running[-1].receive_into(buffer)
+                transport.submit(running[-1])
+
+        for _ in range(self.width):
+            start(memoryview(bytearray(self.size)))
+        while running:
+            (exchange := running.popleft()).wait()
+            digests.append(digest([exchange.buffer]))
+            start(exchange.buffer)
+        return digests
+
 
 LIBRARIES = {
     "urllib3": Race.urllib3,
@@ -150,11 +175,14 @@ LIBRARIES = {
     "aiohttp": Race.aiohttp,
     "pycurl on threads": Race.pycurl_threads,
     "pycurl multi": Race.pycurl_multi,
+    "libcurl multi with C streams (tffs)": Race.transport,
 }
 
 
-def _work(library: str, size: str, count: str, width: str) -> None:
+def _work(library: str, size: str, count: str, width: str, busy: str) -> None:
     race = Race(int(size), int(count), int(width))
+    if int(busy):
+        start_busy_thread()
     cpu, start = time.process_time(), time.perf_counter()
     digests = LIBRARIES[library](race)
     print(json.dumps([time.perf_counter() - start, time.process_time() - cpu, digests]))
@@ -170,9 +198,9 @@ def _expected(size: int, count: int) -> Digests:
 
 def _measure(stage: Stage, library: str, job: str, scale: float) -> tuple[float, float]:
     """Seconds and CPU seconds, for the job at its full size."""
-    size, full, width = JOBS[job]
+    size, full, width, busy = JOBS[job]
     count = max(1, round(full * scale))
-    arguments = map(str, ("--worker", library, size, count, width))
+    arguments = map(str, ("--worker", library, size, count, width, busy))
     with stage.start("benchmarks.http_libraries", *arguments) as child:
         output, _ = child.communicate()
     if child.returncode:
@@ -187,28 +215,27 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.http_libraries", description=__doc__)
     parser.add_argument("--repeats", type=int, default=5, help="runs for each median (default: 5)")
     parser.add_argument("--scale", type=float, default=1, help="run this share, and extrapolate")
-    parser.add_argument("--worker", nargs=4, help=argparse.SUPPRESS)
+    parser.add_argument("--worker", nargs=5, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.worker:
         _work(*options.worker)
         return
     if options.repeats < 1 or not 0 < options.scale <= 1:
         parser.error("--repeats must be positive, and --scale above 0 and at most 1")
+    runs = defaultdict(list)
+    with open_stage(tls=True) as stage:
+        stage.server.put(BUCKET, "big", pieces(OBJECT_MIB))
+        stage.server.set_network(NetworkModel.in_region())
+        for _, job, library in itertools.product(range(options.repeats), JOBS, LIBRARIES):
+            runs[library, job].append(_measure(stage, library, job, options.scale))
     rows = []
-    for tls in (True, False):
-        runs = defaultdict(list)
-        with open_stage(tls=tls) as stage:
-            stage.server.put(BUCKET, "big", pieces(OBJECT_MIB))
-            stage.server.set_network(NetworkModel.in_region())
-            for _, job, library in itertools.product(range(options.repeats), JOBS, LIBRARIES):
-                runs[library, job].append(_measure(stage, library, job, options.scale))
-        for library in LIBRARIES:
-            figures = [figure for job in JOBS for figure in zip(*runs[library, job], strict=True)]
-            medians = [number(statistics.median(figure)) for figure in figures]
-            rows.append([library, "TLS" if tls else "plain", *medians])
-    large, small = "1 GiB in 8 MiB ranges, 16 in flight", "2,000 GETs of 16 KiB, 64 in flight"
+    for library in LIBRARIES:
+        figures = [figure for job in JOBS for figure in zip(*runs[library, job], strict=True)]
+        # The last figure is mostly the busy thread's CPU time.
+        rows.append([library, *(number(statistics.median(figure)) for figure in figures[:-1])])
+    header = [title for job in JOBS for title in (f"{job}: s", "CPU s")][:-1]
     print(f"Medians of {options.repeats} at scale {options.scale:g}, on a modelled network.\n")
-    print(table(["Library", "HTTP", f"{large}: s", "CPU s", f"{small}: s", "CPU s"], rows))
+    print(table(["Library", *header], rows))
 
 
 if __name__ == "__main__":
