@@ -28,13 +28,21 @@ __all__ = [
     "WritableFile",
     "WriteMode",
     "Writer",
+    "as_file",
     "errors",
+    "local_path",
     "prefetch",
 ]
 
-_MODULE_OF = {"RamFileBlockCache": "tffs._read.block_cache", "prefetch": "tffs._read.prefetch"}
+_MODULE_OF = {
+    "RamFileBlockCache": "tffs._read.block_cache",
+    "prefetch": "tffs._read.prefetch",
+    "as_file": "tffs._disk.local_copies",
+    "local_path": "tffs._disk.local_copies",
+}
 
 if _typing.TYPE_CHECKING:
+    from tffs._disk.local_copies import as_file, local_path
     from tffs._read.block_cache import RamFileBlockCache
     from tffs._read.prefetch import prefetch
 else:

@@ -24,7 +24,7 @@ from tffs._base.threads import (
     this_thread,
     together,
 )
-from tffs._files.exit import finally_call
+from tffs._files.exit import call_at_exit, finally_call
 from tffs._files.input import InputFile
 from tffs._files.spool import SpoolWriter
 from tffs._ops.bulk import map_outcomes
@@ -46,7 +46,7 @@ from tffs._plugins.transfer import Transfer
 from tffs._read.block_cache import RamFileBlockCache
 from tffs._read.prefetch import take_prefetched
 from tffs._read.reader import CHECKSUM_RETRIES
-from tffs._read.source import Fetch, RangeSource
+from tffs._read.source import Fetch, FileVersion, RangeSource
 from tffs._read.stat_cache import ExpiringLRUCache, Moment
 
 __all__ = [
@@ -60,6 +60,7 @@ __all__ = [
     "Fetch",
     "FileStat",
     "FileSystem",
+    "FileVersion",
     "Finding",
     "ForkAware",
     "InputFile",
@@ -75,6 +76,7 @@ __all__ = [
     "WriteMode",
     "Writer",
     "as_directory",
+    "call_at_exit",
     "check_dir_rename",
     "child_path",
     "clean",

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -23,6 +25,17 @@ def point_clients_at(url: str, monkeypatch: pytest.MonkeyPatch) -> None:
     if direct != "*":
         for name in ("no_proxy", "NO_PROXY"):
             monkeypatch.setenv(name, f"{direct},127.0.0.1" if direct else "127.0.0.1")
+
+
+@contextmanager
+def cache_of_its_own(base: Path, monkeypatch: pytest.MonkeyPatch) -> Iterator[None]:
+    """Keep the user's disk cache out of the test. One that a fixture made under `base` stays."""
+    configured = os.environ.get("TFFS_CACHE_DIR")
+    if not (configured and Path(configured).resolve().is_relative_to(base)):
+        monkeypatch.delenv("TFFS_CACHE_DIR", raising=False)
+    with tempfile.TemporaryDirectory(prefix="tffs-cache-", dir=base) as directory:
+        monkeypatch.setenv("_TFFS_TEST_CACHE_DIR", directory)
+        yield
 
 
 @contextmanager

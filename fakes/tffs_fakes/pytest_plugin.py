@@ -29,14 +29,27 @@ def fake_clock() -> NowSecondsEnv:
 
 
 @pytest.fixture
-def fake_gcs(fake_clock: NowSecondsEnv, monkeypatch: pytest.MonkeyPatch) -> Iterator[FakeGcsServer]:
+def fake_gcs(
+    fake_clock: NowSecondsEnv,
+    monkeypatch: pytest.MonkeyPatch,
+    tmp_path_factory: pytest.TempPathFactory,
+) -> Iterator[FakeGcsServer]:
     """A fake GCS that Env, gfile, fsspec, Google's client and subprocesses all use."""
-    from tffs_fakes._redirect import fresh_default_env, fsspec_on_tffs, point_clients_at
+    from tffs_fakes._redirect import (
+        cache_of_its_own,
+        fresh_default_env,
+        fsspec_on_tffs,
+        point_clients_at,
+    )
     from tffs_fakes.gcs import FakeGcsServer
 
     with FakeGcsServer(clock=fake_clock) as server:
         point_clients_at(server.url, monkeypatch)
-        with fresh_default_env(fake_clock), fsspec_on_tffs():
+        with (
+            cache_of_its_own(tmp_path_factory.getbasetemp(), monkeypatch),
+            fresh_default_env(fake_clock),
+            fsspec_on_tffs(),
+        ):
             yield server
 
 

@@ -13,6 +13,7 @@ from tffs._base.clock import Clock
 from tffs._base.fork import ForkAware
 from tffs._base.status import StatusOr, attempt
 from tffs._base.threads import Latch
+from tffs._disk.tier import Tier
 from tffs._plugins.handles import Reader
 from tffs._read.block_store import BlockStore
 from tffs._read.buffers import KIB, MIB, Buffers
@@ -22,6 +23,7 @@ from tffs._read.read_ahead import Cursor
 from tffs._read.reader import NOTHING, SourceReader
 from tffs._read.source import RangeSource
 from tffs._read.streams import Streams
+from tffs._read.versions import Versions
 from tffs.errors import (
     FailedPreconditionError,
     InternalError,
@@ -43,7 +45,8 @@ class RamFileBlockCache(ForkAware):
     `open` reads a `RangeSource` through it, with read-ahead. `read` is TensorFlow's call, which
     asks `fetcher(filename, offset, n)` for one block after another; a short answer is the end of
     the file. A block older than `max_staleness` seconds (0: never) drops its whole file. If
-    `block_size` or `max_bytes` is 0, nothing is kept.
+    `block_size` or `max_bytes` is 0, nothing is kept in memory. With `TFFS_CACHE_DIR`, `open`
+    also reads and fills the disk tier.
     """
 
     def __init__(
@@ -60,7 +63,10 @@ class RamFileBlockCache(ForkAware):
                 f"({max_staleness}) must not be negative"
             )
         block_size, max_bytes = (block_size, max_bytes) if block_size else (_BLOCK_SIZE, 0)
-        self._store = BlockStore(block_size, max_bytes, max_staleness, clock or Clock())
+        clock = clock or Clock()
+        self._store = BlockStore(block_size, max_bytes, max_staleness, clock)
+        self._tier = Tier(clock)
+        self.versions = Versions(self._tier, clock)
         self._streams = Streams(self._store)
         self._buffers = Buffers(4 * self._streams.max_range)
         self._fetcher = Fetcher(block_size, self._buffers, self._store.counts)
@@ -85,7 +91,7 @@ class RamFileBlockCache(ForkAware):
 
     def counters(self) -> Mapping[str, int]:
         """Hits, misses and evictions in blocks, the bytes fetched and held, and stalled fetches."""
-        return {**self._store.counters(), "cache_stalls": self._fetcher.stalls}
+        return {**self._store.counters(), "cache_stalls": self._fetcher.stalls, **self._tier.counts}
 
     def open(
         self, source: RangeSource, first: tuple[int, bytes] = NOTHING, limit: int | None = None
@@ -98,21 +104,32 @@ class RamFileBlockCache(ForkAware):
         name = _name(source) if source.version is not None else f"\n{next(_unversioned)}"
         if first[1]:
             self._keep_whole_blocks(name, source.size, *first)
+        if (entry := self.versions.entry(source)) is not None:
+            from tffs._disk.source import DiskSource
+
+            source = DiskSource(source, entry, first)
         self._start_pruning()
         limit = source.size if limit is None else limit
         new_cursor = functools.partial(
             Cursor, source, name, self._store, self._fetcher, self._streams, limit
         )
-        return SourceReader(source, name, self._store, new_cursor, first, self._streams.ahead_limit)
+        return SourceReader(
+            source, name, self._store, new_cursor, first, self._streams.ahead_limit, entry
+        )
 
     def holds(self, source: RangeSource, offset: int) -> bool:
         """Whether the byte at `offset` is cached, so that an open need not bring it."""
         extent = self._store.find(_name(source), offset)
-        return extent is not None and offset < extent.start + extent.good
+        if extent is not None and offset < extent.start + extent.good:
+            return True
+        entry = self.versions.entry(source)
+        return entry is not None and entry.holds(offset)
 
     def forget(self, source: RangeSource) -> None:
         """Drop a version that was replaced, or whose bytes proved wrong."""
         self._store.remove_file(_name(source))
+        if (entry := self.versions.entry(source)) is not None:
+            entry.discard()
 
     def _keep_whole_blocks(self, name: str, size: int, offset: int, data: bytes) -> None:
         start, end = offset + -offset % self.block_size, offset + len(data)

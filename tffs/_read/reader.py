@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
 
 from tffs._plugins.handles import Reader
 from tffs._read.block_store import BlockStore
-from tffs._read.buffers import KIB, joined
+from tffs._read.buffers import KIB, MIB, joined
 from tffs._read.read_ahead import Cursor
 from tffs._read.source import RangeSource
 from tffs.errors import DataLossError
+
+if TYPE_CHECKING:
+    from tffs._disk.entry import Entry
 
 # How often bytes that were damaged on their way are moved again, down or up.
 CHECKSUM_RETRIES = 3
 # The most that a handle keeps for itself, outside the budget, unless a block is larger.
 HELD_BYTES = 256 * KIB
+# The most that one system call reads is under 2 GiB.
+_MAX_DISK_READ = 1024 * MIB
 
 Piece = tuple[int, bytes]
 NOTHING: Piece = (0, b"")
@@ -31,13 +37,15 @@ class SourceReader(Reader):
         new_cursor: Callable[[int], Cursor],
         first: Piece,
         ahead_limit: int,
+        entry: Entry | None = None,
     ) -> None:
-        """`first` is the offset and bytes that the open brought."""
+        """`first` is the offset and bytes that the open brought, and `entry` its place on disk."""
         self._idle_cursors: list[Cursor] = []
         self._name = name
         self._store = store
         self.version = source.version
         self.ahead_limit = ahead_limit
+        self.entry = entry
         self._source = source
         self._new_cursor = new_cursor
         self._size = source.size
@@ -79,6 +87,16 @@ class SourceReader(Reader):
                     self._corrupt = False
         return self._read_cached(offset, end) or self._read(offset, end)
 
+    def find_crc32c(self) -> int | None:
+        return self._source.find_crc32c()
+
+    def discard(self) -> None:
+        """Drop all that is cached of this version, because some of it is wrong."""
+        self._held, self._seen = NOTHING, (0, 0)
+        self._store.remove_file(self._name)
+        if self.entry is not None:
+            self.entry.discard()
+
     def prefetch(self, room: int) -> bool:
         """Fetch up to `room` more bytes ahead of the first read. True once there is no more."""
         start, held = self._held
@@ -110,7 +128,32 @@ class SourceReader(Reader):
     def has_pins(self) -> bool:
         return any(cursor.pins for cursor in self._idle_cursors)
 
+    def _read_from_disk(self, entry: Entry, offset: int, end: int) -> bytes | None:
+        """Large reads and streams go straight from the disk, which is a cache in memory itself."""
+        start, held = self._held
+        stop = end
+        if end - offset < min(HELD_BYTES // 4, self._size):
+            if offset != self._last_end and not start <= offset <= start + len(held):
+                return None
+            stop = min(self._size, end + -end % HELD_BYTES)
+        if stop - offset > _MAX_DISK_READ or self._store.find(self._name, end - 1) is not None:
+            return None
+        before = self._checked(self._seen if offset else (0, 0), start, held)
+        if (found := entry.read(offset, stop, before)) is None:
+            return None
+        data, seen = found
+        if seen == before:
+            self._checked(before, offset, data)
+        elif self._source.has_crc32c:
+            self._reach(seen)
+        self._last_end = end
+        if stop > end:
+            self._held = offset, data
+        return data[: end - offset]
+
     def _read(self, offset: int, end: int) -> bytes:
+        if self.entry is not None and (data := self._read_from_disk(self.entry, offset, end)):
+            return data
         cursor = self._take_cursor()
         try:
             return joined(self._pieces(cursor, offset, end), end - offset)
@@ -177,13 +220,15 @@ class SourceReader(Reader):
             return seen
         from google_crc32c import extend  # A local program needs nothing of Google's.
 
-        seen = start + len(piece), extend(crc, memoryview(piece)[length - start :])
+        return self._reach((start + len(piece), extend(crc, memoryview(piece)[length - start :])))
+
+    def _reach(self, seen: tuple[int, int]) -> tuple[int, int]:
         if seen[0] == self._size:
             # The last bytes must not be served from the handle before they are known to be good.
             held, self._held = self._held, NOTHING
             if self._source.find_crc32c() not in (seen[1], None):
-                self._corrupt, self._seen = True, (0, 0)
-                self._store.remove_file(self._name)
+                self._corrupt = True
+                self.discard()
                 raise self._data_loss()
             self._held = held
         self._seen = seen

@@ -4,13 +4,23 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from tffs._base.pool import pool
 from tffs._base.threads import Latch, run_cancellable
 from tffs.errors import AbortedError
 
 T = TypeVar("T")
+
+
+class FileVersion(NamedTuple):
+    """What must be known of one version of a file, to read it again without asking."""
+
+    version: str
+    size: int
+    crc32c: int | None = None
+    note: str = ""
+    """Whatever else the plugin needs, such as the encoding."""
 
 
 class Fetch(ABC):
@@ -38,6 +48,9 @@ class RangeSource:
 
     concurrency = 16
     """How many ranges one reader may have under way."""
+
+    note = ""
+    """The `FileVersion.note` to keep with its bytes."""
 
     def __init__(
         self, path: str, *, key: str, version: str | None, size: int, crc32c: int | None = None

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from tffs import FileStat
-from tffs.plugin import Moment
+from tffs.errors import OpError
+from tffs.plugin import FileVersion, Moment
 from tffs_gcs._api.client import Client
 from tffs_gcs._api.names import Name
 from tffs_gcs._api.replies import Call, Reply
 from tffs_gcs._api.resources import Resource, file_stat
-from tffs_gcs._api.session import Version
+from tffs_gcs._api.retry import Transient
+from tffs_gcs._auth.fingerprint import fingerprint
 
 # The reply to an open gives size and generation, but no time.
 UNKNOWN_TIME = -1
@@ -38,6 +40,10 @@ def _identity(client: Client) -> object:
     return client.credentials, client.settings.requester_pays
 
 
+def _shared_identity(client: Client) -> str:
+    return f"{fingerprint(client.credentials)} {client.settings.requester_pays}"
+
+
 def cached_stat(client: Client, name: Name) -> FileStat | None:
     max_age = client.settings.stat_cache_max_age
     entry = client.session.stats.lookup(cache_key(client, name), max_age) if max_age else None
@@ -61,10 +67,22 @@ def stat_object(client: Client, name: Name, *, time: bool, details: bool) -> Fil
 
 
 def remember_stats(
-    client: Client, bucket: Name, stats: Iterable[tuple[str, FileStat]], asked: Moment
+    client: Client, bucket: Name, stats: Sequence[tuple[str, FileStat]], asked: Moment
 ) -> None:
+    """Keep what a listing or a stat has said of some keys."""
     start, identity = cache_key(client, bucket._replace(key="")), _identity(client)
     client.session.stats.insert(((start + key, (identity, stat)) for key, stat in stats), asked)
+    confirm_listed(client, bucket, stats, asked)
+
+
+def confirm_listed(
+    client: Client, bucket: Name, stats: Sequence[tuple[str, FileStat]], asked: Moment
+) -> None:
+    """Under `revalidate_after`, this spares each cached file's next open its request."""
+    if client.settings.revalidate_after:
+        start = cache_key(client, bucket._replace(key=""))
+        listed = [(start + key, stat.version) for key, stat in stats]
+        client.session.versions.confirm_listed(_shared_identity(client), listed, asked.time)
 
 
 class Observation:
@@ -72,12 +90,9 @@ class Observation:
 
     def __init__(self, client: Client, name: Name) -> None:
         self._client = client
-        self._name = name
         self._key = cache_key(client, name)
-        session = client.session
-        self._stats_asked, self._versions_asked = session.stats.now(), session.versions.now()
-        entry = session.versions.lookup(self._key)
-        self.last_version = None if entry is None else entry[1]
+        self._versions = client.session.versions
+        self._stats_asked, self._versions_asked = client.session.stats.now(), self._versions.now()
         self.stat = cached_stat(client, name)
 
     @property
@@ -86,27 +101,29 @@ class Observation:
         return self._key, _identity(self._client), self._client.session
 
     def is_last_seen(self, generation: str | None) -> bool:
-        entry = self._client.session.versions.lookup(self._key)
-        return entry is not None and entry[1].generation == generation
+        last = self._versions.in_memory(self._key)
+        return last is not None and last.version == generation
 
-    def may_skip_request(self) -> bool:
-        """Whether the user accepts the version last seen without asking the server."""
-        max_age = self._client.settings.revalidate_after
-        entry = self._client.session.versions.lookup(self._key, max_age) if max_age else None
-        return entry == (_identity(self._client), self.last_version)
+    def last_version(self) -> tuple[FileVersion | None, bool]:
+        """The version last seen, and whether the user accepts it without asking the server."""
+        try:
+            identity = _shared_identity(self._client)
+        except (Transient, OpError):  # The request meets it again, and knows what to do.
+            return None, False
+        return self._versions.last(self._key, identity, self._client.settings.revalidate_after)
 
-    def record(self, version: Version) -> None:
-        entry = self._key, (_identity(self._client), version)
-        self._client.session.versions.insert([entry], self._versions_asked)
-        if self.stat is None or self.stat.version != version.generation:
-            stat = FileStat(version.size, UNKNOWN_TIME, False, version.generation)
-            remember_stats(self._client, self._name, [(self._name.key, stat)], self._stats_asked)
+    def record(self, version: FileVersion) -> None:
+        client = self._client
+        self._versions.confirm(self._key, _shared_identity(client), version, self._versions_asked)
+        if self.stat is None or self.stat.version != version.version:
+            stat = FileStat(version.size, UNKNOWN_TIME, False, version.version)
+            client.session.stats.insert([(self._key, (_identity(client), stat))], self._stats_asked)
 
 
 def forget(client: Client, name: Name) -> None:
     key = cache_key(client, name)
     client.session.stats.delete(key)
-    client.session.versions.delete(key)
+    client.session.versions.forget(key)
 
 
 @contextmanager

@@ -3,24 +3,12 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
 
 from tffs import Clock, FileStat
 from tffs.plugin import ExpiringLRUCache, RamFileBlockCache
 from tffs_gcs._api.counters import Counters
 from tffs_gcs._http.transport import Transport
 from tffs_gcs._settings import Settings
-
-_REMEMBERED_VERSIONS = 1 << 16
-
-
-class Version(NamedTuple):
-    """One generation of an object, as stored."""
-
-    generation: str
-    size: int
-    crc: int | None
-    is_gzip: bool
 
 
 class Session:
@@ -34,9 +22,7 @@ class Session:
         self.stats: ExpiringLRUCache[tuple[object, FileStat]] = ExpiringLRUCache(
             settings.stat_cache_max_age, settings.stat_cache_max_entries, clock
         )
-        self.versions: ExpiringLRUCache[tuple[object, Version]] = ExpiringLRUCache(
-            math.inf, _REMEMBERED_VERSIONS, clock
-        )
+        self.versions = self.cache.versions
         self.hierarchical: ExpiringLRUCache[bool] = ExpiringLRUCache(math.inf, 1024, clock)
         self.missing_features: set[tuple[str, str]] = set()
         # The length of each upload part in flight.

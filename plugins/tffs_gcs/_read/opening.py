@@ -8,17 +8,16 @@ import os
 import google_crc32c
 
 from tffs.errors import DataLossError, FailedPreconditionError
-from tffs.plugin import CHECKSUM_RETRIES, BytesReader, Reader, take_prefetched
+from tffs.plugin import CHECKSUM_RETRIES, BytesReader, FileVersion, Reader, take_prefetched
 from tffs_gcs._api.client import Client, Pending
-from tffs_gcs._api.metadata import Observation, fetch, forget
+from tffs_gcs._api.metadata import Observation, fetch, forget, get_call
 from tffs_gcs._api.names import Name
 from tffs_gcs._api.replies import Reply
 from tffs_gcs._api.resources import crc_in_headers, decode_crc, generation_of, is_gzip
 from tffs_gcs._api.retry import Conflict, Doubt, Transient
-from tffs_gcs._api.session import Version
 from tffs_gcs._listing.directories import why_no_file
 from tffs_gcs._read.gzip import GzipReader
-from tffs_gcs._read.ranges import ObjectSource, content_range, media_call
+from tffs_gcs._read.ranges import COMPRESSED, ENCODED, ObjectSource, content_range, media_call
 from tffs_gcs._settings import KIB, MIB
 
 # What an open fetches, if it is unknown how much will be read, and if it is known.
@@ -27,6 +26,7 @@ _FIRST_BYTES_OF_SLICE = 1 * MIB
 # These formats keep their index last, so their readers start there, and so does an open.
 _INDEXED_AT_THE_END = (".parquet", ".orc", ".zip", ".npz")
 _INDEX_BYTES = 64 * KIB
+_GZIP_START = b"\x1f\x8b"
 
 
 class Opening:
@@ -60,8 +60,12 @@ class Opening:
         stat = self._observation.stat if self._observation else None
         self._whole_up_to = 0 if stat and stat.length > whole_up_to else whole_up_to
         self._ready = self._prefetched()
-        self._cached = None if self._ready else self._cached_source()
-        if self._cached and self._observation and self._observation.may_skip_request():
+        self._last: FileVersion | None = None
+        is_trusted = False
+        if self._ready is None and self._observation is not None:
+            self._last, is_trusted = self._observation.last_version()
+        self._cached = self._cached_source()
+        if self._cached and is_trusted:
             self._ready = self._reader_of(self._cached)
         if self._ready is None:
             self._send()
@@ -90,16 +94,15 @@ class Opening:
 
     def _cached_source(self) -> ObjectSource | None:
         """The generation last seen, if the first block that is needed of it is cached."""
-        version = self._observation.last_version if self._observation else None
-        if version is None:
+        if (version := self._last) is None:
             return None
         source = self._source(version)
-        start = 0 if version.is_gzip else self._start
+        start = 0 if version.note == ENCODED else self._start
         start = min(start, version.size - 1) if start >= 0 else max(0, version.size + start)
         return source if not version.size or self._cache.holds(source, start) else None
 
-    def _source(self, version: Version) -> ObjectSource:
-        return ObjectSource(self._client, self.name, version, self._observation)
+    def _source(self, version: FileVersion) -> ObjectSource:
+        return ObjectSource(self._client, self.name, version)
 
     def _first_bytes(self) -> int:
         wanted = _FIRST_BYTES if self._span is None else _FIRST_BYTES_OF_SLICE
@@ -119,18 +122,28 @@ class Opening:
 
     def _send(self) -> None:
         client, cached = self._client, self._cached
-        query = {
-            "generation": self._generation,
-            "ifGenerationNotMatch": cached.version or None if cached else None,
-        }
+        if cached is not None and cached.note:
+            # Its encoding can be changed within a generation, which a 304 would not show.
+            call = get_call(self.name)
+        else:
+            query = {
+                "generation": self._generation,
+                "ifGenerationNotMatch": cached.version or None if cached else None,
+            }
+            call = media_call(self.name, None if self._whole_up_to else self._first_range(), query)
+            call.max_reply_bytes = self._whole_up_to
         if client.credentials.anonymous and self._generation is None:
-            query["quotaUser"] = os.urandom(8).hex()  # No shared cache has seen this URL.
-        call = media_call(self.name, None if self._whole_up_to else self._first_range(), query)
-        call.max_reply_bytes = self._whole_up_to
+            # No shared cache has seen this URL.
+            call.query = {**call.query, "quotaUser": os.urandom(8).hex()}
         self._media = client.start(call)
 
     def _attempt(self, _doubt: Doubt) -> Reader:
         reply = self._next_reply()
+        if self._cached is not None and self._cached.note:
+            if _is_described(self._cached, reply):
+                return self._confirmed(self._cached)
+            self._cached = None
+            reply = self._next_reply()
         if reply.too_large:
             self._whole_up_to = 0
             reply = self._next_reply()
@@ -138,16 +151,21 @@ class Opening:
             self._span, self._start = None, 0  # It may be empty, or longer when decoded.
             reply = self._next_reply()
         if reply.status == 304 and self._cached is not None:
-            self._record(self._cached.facts)
-            return self._reader_of(self._cached)
+            return self._confirmed(self._cached)
         if reply.status == 416:  # Only an empty object has no byte 0.
-            version = Version(reply.headers.get("x-goog-generation", ""), 0, 0, False)
+            version = FileVersion(reply.headers.get("x-goog-generation", ""), 0, 0)
             self._record(version)
             return self._reader_of(self._source(version))
         if reply.status == 404:
             forget(self._client, self.name)
             raise why_no_file(self._client, self.name, self._generation)
+        if reply.status in (401, 403):  # No listing may now confirm it for this caller.
+            forget(self._client, self.name)
         return self._from_body(reply.checked())
+
+    def _confirmed(self, source: ObjectSource) -> Reader:
+        self._record(source.facts)
+        return self._reader_of(source)
 
     def _next_reply(self) -> Reply:
         if self._media is None:
@@ -171,11 +189,17 @@ class Opening:
         offset, size = span
         if offset + len(body) > size:
             raise Transient("the reply holds more than the object does")
-        version = Version(generation, size, crc_in_headers(headers), sent_gzip or stored_gzip)
+        if sent_gzip or stored_gzip:
+            note = ENCODED
+        elif offset:
+            note = COMPRESSED if self._last and self._last.note else ""
+        else:
+            note = COMPRESSED if body[:2] == _GZIP_START else ""
+        version = FileVersion(generation, size, crc_in_headers(headers), note)
         is_whole = len(body) == size
-        if not generation or (version.crc is None and is_whole):
+        if not generation or (version.crc32c is None and is_whole):
             version = self._completed(version)
-        if is_whole and version.crc not in (None, google_crc32c.value(body)):
+        if is_whole and version.crc32c not in (None, google_crc32c.value(body)):
             raise Transient(
                 "the bytes received do not match the object's CRC32C checksum",
                 final=DataLossError,
@@ -197,34 +221,38 @@ class Opening:
         reader.version = generation or None
         return reader
 
-    def _completed(self, version: Version) -> Version:
+    def _completed(self, version: FileVersion) -> FileVersion:
         """Add what an emulator's reply left out, from the object's metadata."""
         resource = fetch(self._client, self.name, self._generation)
         if (
             resource is None
-            or version.generation not in ("", generation_of(resource))
+            or version.version not in ("", generation_of(resource))
             or version.size != int(resource.get("size", 0))
         ):
             raise Conflict
-        return Version(
-            generation_of(resource),
-            version.size,
-            decode_crc(resource.get("crc32c")),
-            version.is_gzip or is_gzip(resource.get("contentEncoding")),
-        )
+        note = ENCODED if is_gzip(resource.get("contentEncoding")) else version.note
+        crc = decode_crc(resource.get("crc32c"))
+        return FileVersion(generation_of(resource), version.size, crc, note)
 
-    def _record(self, version: Version) -> None:
+    def _record(self, version: FileVersion) -> None:
         if self._observation is None:
             return
-        last = self._observation.last_version
-        if last is not None and last.generation != version.generation:
-            self._cache.forget(self._source(last))
+        if self._last is not None and self._last.version != version.version:
+            self._cache.forget(self._source(self._last))
         self._observation.record(version)
 
     def _reader_of(self, source: ObjectSource, first: tuple[int, bytes] = (0, b"")) -> Reader:
-        is_decoded = self._decode and source.facts.is_gzip and source.size
+        is_decoded = self._decode and source.note == ENCODED and source.size
         end = self._span[1] if self._span and not is_decoded else None
         reader = self._cache.open(source, first, end if end is not None and end >= 0 else None)
         if is_decoded:
             return GzipReader(reader, source.path, functools.partial(self._cache.forget, source))
         return reader
+
+
+def _is_described(cached: ObjectSource, metadata: Reply) -> bool:
+    if metadata.is_missing or metadata.status in (401, 403):
+        return False
+    resource = metadata.checked().json
+    is_encoded = is_gzip(resource.get("contentEncoding"))
+    return (generation_of(resource), is_encoded) == (cached.version, cached.note == ENCODED)

@@ -7,17 +7,19 @@ from collections.abc import Callable, Mapping
 from typing import TypeVar
 
 from tffs.errors import AbortedError
-from tffs.plugin import Fetch, RangeSource
+from tffs.plugin import Fetch, FileVersion, RangeSource
 from tffs_gcs._api.client import Client, Pending
-from tffs_gcs._api.metadata import Observation, cache_key, forget, get_call, resource_in
+from tffs_gcs._api.metadata import cache_key, forget, get_call, resource_in
 from tffs_gcs._api.names import Name
 from tffs_gcs._api.replies import Call
 from tffs_gcs._api.resources import decode_crc, generation_of
 from tffs_gcs._api.retry import Doubt, Transient
-from tffs_gcs._api.session import Version
 from tffs_gcs._http.exchange import Exchange
 
 T = TypeVar("T")
+
+# The notes of an object whose bytes are gzip: with that Content-Encoding, and without.
+ENCODED, COMPRESSED = "encoded", "compressed"
 
 _CONTENT_RANGE = re.compile(r"bytes (?:(-?\d+)--?\d+|\*)/(\d+)")
 
@@ -38,16 +40,13 @@ def content_range(headers: Mapping[str, str]) -> tuple[int, int] | None:
 class ObjectSource(RangeSource):
     concurrency = 64
 
-    def __init__(
-        self, client: Client, name: Name, version: Version, observation: Observation | None = None
-    ) -> None:
-        key, (generation, size, crc, _) = cache_key(client, name), version
+    def __init__(self, client: Client, name: Name, version: FileVersion) -> None:
+        key, (generation, size, crc, self.note) = cache_key(client, name), version
         super().__init__(name.path, key=key, version=generation, size=size, crc32c=crc)
         self.has_crc32c = True  # A ranged reply lacks it, but the metadata has it.
         self.facts = version
         self._client = client
         self._name = name
-        self._observation = observation
         self._metadata: Pending | None = None
 
     def start(self, offset: int, buffer: memoryview, on_done: Callable[[int], None]) -> Fetch:
@@ -70,8 +69,9 @@ class ObjectSource(RangeSource):
             if resource is None or generation_of(resource) != self.version:
                 raise self.changed()
             self.crc32c = decode_crc(resource.get("crc32c"))
-            if self._observation is not None:
-                self._observation.record(self.facts._replace(crc=self.crc32c))
+            self._client.session.versions.complete(
+                self.key, self.facts._replace(crc32c=self.crc32c)
+            )
         return self.crc32c
 
     def changed(self) -> AbortedError:

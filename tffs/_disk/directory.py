@@ -1,0 +1,195 @@
+"""The cache's private directory, and the one file through which its processes cooperate."""
+
+from __future__ import annotations
+
+import errno
+import fcntl
+import os
+import stat
+import threading
+from contextlib import suppress
+
+from tffs._base.fork import ForkAware
+
+LAYOUT = 1
+LEDGER = "ledger"
+
+# A link or a pipe that stands in a file's place is never followed or waited for.
+_PLAIN = os.O_NOFOLLOW | os.O_NONBLOCK
+_directories: dict[str, Directory] = {}
+
+
+def directory_at(parent: str) -> Directory:
+    """The process's one `Directory` there: closing a second descriptor would drop its locks."""
+    real = os.path.realpath(parent)
+    return _directories.get(real) or _directories.setdefault(real, Directory(real))
+
+
+class Directory(ForkAware):
+    """Holds two descriptors for good. Every other file is open for one operation only.
+
+    Names are opened relative to the descriptor whose owner was checked, so that nobody can
+    put another directory in its place. Threads may share it. Methods raise plain `OSError`s.
+    """
+
+    def __init__(self, parent: str) -> None:
+        self.parent = parent
+        self.path = os.path.join(parent, f"tffs-v{LAYOUT}-{os.geteuid()}")
+        self.has_warned = False
+        self._root = _Descriptor()
+        self._ledger = _Descriptor()
+        self._after_fork()
+        self._watch_forks()
+
+    def _after_fork(self) -> None:
+        # File locks belong to the whole process, so its threads take turns with this one first.
+        self.turn = threading.RLock()
+
+    @property
+    def root(self) -> int:
+        return self._root.number
+
+    @property
+    def ledger(self) -> int:
+        return self._ledger.number
+
+    def attach(self) -> bool:
+        """Make and open the directory, also after a cleaner. Says whether it is a new one."""
+        is_new = not self._root.is_at(self.path)
+        if is_new:
+            self._root.replace(self._open_root())
+        if not self._ledger.is_at(f"{self.path}/{LEDGER}"):
+            self._ledger.replace(self.open(LEDGER, os.O_RDWR | os.O_CREAT))
+        return is_new
+
+    def _open_root(self) -> int:
+        os.makedirs(self.parent, 0o700, exist_ok=True)
+        if os.stat(self.parent).st_uid not in (0, os.geteuid()):
+            raise PermissionError(errno.EPERM, "it belongs to another user")
+        with suppress(FileExistsError):
+            os.mkdir(self.path, 0o700)
+        root = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY | _PLAIN)
+        try:
+            facts = os.fstat(root)
+            if facts.st_uid != os.geteuid():
+                raise PermissionError(errno.EPERM, "it belongs to another user")
+            if facts.st_mode & 0o077:
+                os.fchmod(root, stat.S_IMODE(facts.st_mode) & 0o700)
+        except BaseException:
+            os.close(root)
+            raise
+        return root
+
+    def open(self, name: str, flags: int) -> int:
+        if self.root < 0:  # To the system, a negative descriptor may mean the working directory.
+            self.attach()
+        return os.open(name, flags | _PLAIN, 0o600, dir_fd=self.root)
+
+    def create(self, name: str) -> int:
+        """Open a file of a shard to read and write, and make either if it is missing."""
+        try:
+            return self.open(name, os.O_RDWR | os.O_CREAT)
+        except FileNotFoundError:
+            with suppress(FileExistsError):
+                os.mkdir(os.path.dirname(name), 0o700, dir_fd=self.root)
+            return self.open(name, os.O_RDWR | os.O_CREAT)
+
+    def read(self, name: str, length: int, offset: int = 0) -> bytes:
+        """Part of a file. A missing file is like an empty one."""
+        try:
+            descriptor = self.open(name, os.O_RDONLY)
+        except FileNotFoundError:
+            return b""
+        try:
+            return os.pread(descriptor, length, offset)
+        finally:
+            os.close(descriptor)
+
+    def read_into(self, name: str, view: memoryview, offset: int) -> int:
+        try:
+            descriptor = self.open(name, os.O_RDONLY)
+        except FileNotFoundError:
+            return 0
+        try:
+            return os.preadv(descriptor, [view], offset)
+        finally:
+            os.close(descriptor)
+
+    def patch(self, name: str, data: bytes, offset: int) -> None:
+        """Write into a file, if it is still there."""
+        try:
+            descriptor = self.open(name, os.O_WRONLY)
+        except FileNotFoundError:
+            return
+        try:
+            os.pwrite(descriptor, data, offset)
+        finally:
+            os.close(descriptor)
+
+    def stat(self, name: str) -> os.stat_result | None:
+        try:
+            return os.stat(name, dir_fd=self.root, follow_symlinks=False)
+        except FileNotFoundError:
+            return None
+
+    def remove(self, name: str) -> None:
+        with suppress(FileNotFoundError):
+            os.unlink(name, dir_fd=self.root)
+
+    def names_in(self, name: str) -> list[str]:
+        try:
+            descriptor = self.open(name, os.O_RDONLY | os.O_DIRECTORY)
+        except FileNotFoundError:
+            return []
+        try:
+            return os.listdir(descriptor)
+        finally:
+            os.close(descriptor)
+
+    def try_lock(self, start: int, length: int = 1) -> bool:
+        """Lock a range of numbers, unless another process holds one of them.
+
+        These are `lockf` locks, because a forked child would keep an `flock` after its holder.
+        """
+        try:
+            fcntl.lockf(self.ledger, fcntl.LOCK_EX | fcntl.LOCK_NB, length, start)
+        except (BlockingIOError, PermissionError):
+            return False
+        return True
+
+    def unlock(self, start: int, length: int = 1) -> None:
+        fcntl.lockf(self.ledger, fcntl.LOCK_UN, length, start)
+
+
+class _Descriptor:
+    """Keeps its number when its file is replaced, since another thread may be about to use it."""
+
+    def __init__(self) -> None:
+        self.number = -1
+        self._inode: tuple[int, int] | None = None
+
+    def is_at(self, path: str) -> bool:
+        try:
+            return self._is_ours() and _inode(os.lstat(path)) == self._inode
+        except FileNotFoundError:
+            return False
+
+    def _is_ours(self) -> bool:
+        """False also once the program has closed it, as a daemon closes all its descriptors."""
+        try:
+            return _inode(os.fstat(self.number)) == self._inode
+        except OSError:
+            return False
+
+    def replace(self, descriptor: int) -> None:
+        inode = _inode(os.fstat(descriptor))
+        if descriptor != self.number and self._is_ours():
+            os.dup2(descriptor, self.number, inheritable=False)
+            os.close(descriptor)
+        else:
+            self.number = descriptor
+        self._inode = inode
+
+
+def _inode(facts: os.stat_result) -> tuple[int, int]:
+    return facts.st_dev, facts.st_ino
