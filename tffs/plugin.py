@@ -29,6 +29,7 @@ from tffs._files.input import InputFile
 from tffs._files.spool import SpoolWriter
 from tffs._ops.bulk import map_outcomes
 from tffs._ops.glob import Pattern, Segment, glob_by_level
+from tffs._ops.location import Location
 from tffs._ops.transfer import is_onto_itself, pour, read_chunks, stream_file
 from tffs._ops.tree import check_dir_rename, raise_undeleted, real_failures, returning_errors
 from tffs._plugins.filesystem import FileSystem
@@ -65,6 +66,7 @@ __all__ = [
     "ForkAware",
     "InputFile",
     "Latch",
+    "Location",
     "Moment",
     "Pattern",
     "RamFileBlockCache",

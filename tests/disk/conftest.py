@@ -24,7 +24,9 @@ def anew(server, clock, monkeypatch):
         while made:
             made.pop().close()
         made.append(env := tffs.Env(clock=clock))
-        env.register_file_system("gs", GcsFileSystem(clock=clock, **settings), True).raise_if_error()
+        env.register_file_system(
+            "gs", GcsFileSystem(clock=clock, **settings), True
+        ).raise_if_error()
         monkeypatch.setattr("tffs._env._default", env)
         return env
 

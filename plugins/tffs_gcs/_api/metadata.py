@@ -112,10 +112,14 @@ class Observation:
             return None, False
         return self._versions.last(self._key, identity, self._client.settings.revalidate_after)
 
-    def record(self, version: FileVersion) -> None:
+    def record(self, version: FileVersion, *, is_encoded: bool) -> None:
         client = self._client
         self._versions.confirm(self._key, _shared_identity(client), version, self._versions_asked)
-        if self.stat is None or self.stat.version != version.version:
+        if self.stat and (self.stat.version, self.stat.is_encoded) == (version.version, is_encoded):
+            return
+        if is_encoded:  # A plain stat cannot say so.
+            client.session.stats.delete(self._key)
+        else:
             stat = FileStat(version.size, UNKNOWN_TIME, False, version.version)
             client.session.stats.insert([(self._key, (_identity(client), stat))], self._stats_asked)
 

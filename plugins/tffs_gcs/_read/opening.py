@@ -187,7 +187,7 @@ class Opening:
         if span is None:
             raise Transient("the reply does not say which range it holds")
         offset, size = span
-        if offset + len(body) > size:
+        if body and offset + len(body) > size:
             raise Transient("the reply holds more than the object does")
         if sent_gzip or stored_gzip:
             note = ENCODED
@@ -239,7 +239,7 @@ class Opening:
             return
         if self._last is not None and self._last.version != version.version:
             self._cache.forget(self._source(self._last))
-        self._observation.record(version)
+        self._observation.record(version, is_encoded=version.note == ENCODED)
 
     def _reader_of(self, source: ObjectSource, first: tuple[int, bytes] = (0, b"")) -> Reader:
         is_decoded = self._decode and source.note == ENCODED and source.size
