@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import io
+import logging
 import os
 import signal
 import sys
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 
 import click
 
 from tffs._base.os_errors import from_os_error
+from tffs._base.threads import together
 from tffs._cli._commands import tffs
-from tffs._cli._console import Console
+from tffs._cli.console import Console
 
 _KILLED_BY = 128  # Plus the signal's number, as shells report it.
 
@@ -21,7 +23,7 @@ _KILLED_BY = 128  # Plus the signal's number, as shells report it.
 def main() -> int:
     """Run as a program of its own."""
     _prepare_streams()
-    # Unwinding abandons the uploads under way, and removes half-written downloads.
+    # Unwinding discards unfinished uploads and downloads, but for those that can be resumed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(_KILLED_BY + number))
     if not sys.flags.dev_mode:
         sys.excepthook = _report_bug
@@ -41,6 +43,9 @@ def run(arguments: Sequence[str]) -> int:
     try:
         # click's own `main` would print on Ctrl-C, and exit with 1 for it and for a closed pipe.
         with (
+            closing(console),
+            _showing_warnings(console),
+            together(),
             suppress(click.exceptions.Exit),
             tffs.make_context("tffs", list(arguments), obj=console) as context,
         ):
@@ -57,6 +62,22 @@ def run(arguments: Sequence[str]) -> int:
     except OSError as error:  # A plugin's errors name their own path, and keep it.
         console.fail(from_os_error(error, "standard output"))
     return 1 if console.failures else 0
+
+
+@contextmanager
+def _showing_warnings(console: Console) -> Iterator[None]:
+    """What the library logs, such as a retry that lasts, goes to standard error."""
+
+    class Handler(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            console.warn(record.getMessage())
+
+    logger, handler = logging.getLogger("tffs"), Handler(logging.WARNING)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
 
 
 def _prepare_streams() -> None:

@@ -41,6 +41,9 @@ def differs_by_listing(one: FileStat, other: FileStat) -> bool | None:
 def differs_by_contents(
     one: Location, one_stat: FileStat, other: Location, other_stat: FileStat
 ) -> bool:
+    one_stat, other_stat = _with_checksum(one, one_stat), _with_checksum(other, other_stat)
+    if (verdict := differs_by_listing(one_stat, other_stat)) is not None:
+        return verdict
     for stat, unknown in ((one_stat, other), (other_stat, one)):
         if stat.crc32c is not None and not stat.is_encoded:
             return stat.crc32c != checksum_by_reading(unknown)
@@ -50,6 +53,12 @@ def differs_by_contents(
     ):
         pairs = zip_longest(read_chunks(first), read_chunks(second), fillvalue=b"")
         return any(a != b for a, b in pairs)
+
+
+def _with_checksum(file: Location, stat: FileStat) -> FileStat:
+    """A bucket may leave out of its listings a checksum that it tells when asked."""
+    is_withheld = stat.crc32c is None and file.fs.bucket_of(file.path) is not None
+    return file.fs.describe(file.path) if is_withheld else stat
 
 
 def checksum_by_reading(file: Location) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import operator
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -29,6 +30,7 @@ from tffs._ops.report import Meter, Report
 from tffs._ops.selection import EVERYTHING, Selection
 from tffs._ops.transfer import FileTransfer
 from tffs._ops.walk import walk
+from tffs._plugins.filesystem import FileSystem
 from tffs._plugins.transfer import Transfer
 from tffs.errors import (
     AlreadyExistsError,
@@ -69,6 +71,8 @@ class Copy:
     itself, and a step onto itself is left out instead of refused."""
     resume: str | None = None
     """Makes large files resumable. A try goes on from an earlier one that had the same text."""
+    share_store: Callable[[FileSystem, FileSystem], bool] = operator.is_
+    """Whether the first filesystem's `copy_file` can write a path of the second."""
 
     def __post_init__(self) -> None:
         self._directories = Directories()
@@ -82,8 +86,9 @@ class Copy:
     def run(self, steps: Sequence[Step]) -> None:
         """Take each source to its exact target, making parents and merging directories."""
         self._set_workers(steps)
-        tops = self._checked(self._looked_at(steps))
-        self._claims = Claims(tops, guard_trees=not self.plan_first)
+        sources = self._looked_at(steps)
+        self._claims = Claims(sources, guard_trees=not self.plan_first)
+        tops = self._checked(sources)
         if not any(step.is_directory or (self.recursive and not step.stat) for step in tops):
             self._threads = min(self._threads, len(tops))
         self._take_all(self._planned(tops))
@@ -95,11 +100,12 @@ class Copy:
     def carry(self, step: Step, meter: Meter) -> str | None:
         """Copy one file. Gives the version that was copied, if it is known."""
         source, target, stat, _ = step
-        if source.fs is target.fs:
+        if self.share_store(source.fs, target.fs):
             if stat is None and not target.fs.implicit_directories:
                 source.fs.file_size(source.path)  # No parent is made for a source that is no file.
             self._directories.prepare(step)
             source.fs.copy_file(source.path, target.path, overwrite=self.overwrite)
+            meter.advance(step.size)
             return None
         with closing(source.fs.open_read(source.path)) as reader:
             transfer = FileTransfer(reader, source.path, meter.advance)
@@ -147,6 +153,8 @@ class Copy:
         for step in tops:
             with self.report.going_on():
                 source, target = step[:2]
+                if step.stat and not step.is_directory and not self.selection.takes(source.name):
+                    continue
                 if source.fs is target.fs and not self._is_apart(step):
                     continue
                 is_twin = not step.is_directory and source.as_directory() in directories

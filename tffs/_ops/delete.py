@@ -124,17 +124,18 @@ class Delete:
         return location.look_at_all() if self.recursive else [Entry(location, location.look())]
 
     def _delete_chosen(self, top: Location) -> None:
-        directories = set() if top.is_bucket else {""}
+        selection = self.selection.inside(top)
+        directories = {""} if selection.takes("") and not top.is_bucket else set()
         kept: set[str] = set()
 
         def chosen_files() -> Iterator[Location]:
             for name, stat in walk(
                 top,
                 maxdepth=self.maxdepth,
-                enter=self.selection.may_take_from,
+                enter=selection.may_take_from,
                 on_denied=lambda _, error: self.report.fail(error),
             ):
-                if not self.selection.takes(name):
+                if not selection.takes(name):
                     kept.update(ancestors(name))
                 elif is_real_directory(stat):
                     directories.add(name)
@@ -149,8 +150,6 @@ class Delete:
         files = chosen_files()
         while batch := list(islice(files, _BATCH)):
             self._delete_files(batch)
-        if self.selection and not self.selection.takes(as_directory(top.name)):
-            kept.add("")
         remove_directories(self.report, top, directories - kept, self.dry_run)
 
     def _delete_files(self, files: Iterable[Location]) -> None:

@@ -69,6 +69,7 @@ class Move(Copy):
     def _deliver(self, step: Step, meter: Meter) -> None:
         source, target, stat, _ = step
         if self.dry_run or (source.fs is target.fs and self._renamed(step)):
+            meter.advance(step.size)
             self.report.did("move", target.path, source.path)
             return
         assert stat is not None

@@ -56,13 +56,13 @@ class Tree:
         self, top: Step, report: Report, selection: Selection, maxdepth: int | None = None
     ) -> None:
         self.top = top
-        self.directories = {""}
+        self._selection = selection.inside(top.source)
+        self.directories = {""} if self._selection.takes("") else set()
         """Those that are chosen and could be read."""
         self.markers: list[Step] = []
         """The empty objects that only stand for the directory of the same name."""
         self._occupied: set[str] = set()
         self._report = report
-        self._selection = selection
         self._maxdepth = maxdepth
 
     def files(self, details: bool = False) -> Iterator[Step]:

@@ -17,7 +17,7 @@ class Meter:
     """Hears of the bytes of one file. Any thread may call it."""
 
     def start(self, size: int) -> None:
-        """The source is open. A copy within a store says nothing."""
+        """The source is open. It is not called for a copy within a store."""
 
     def advance(self, count: int) -> None:
         """So many more bytes are at the target."""

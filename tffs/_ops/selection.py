@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 
+from tffs._ops.location import Location
 from tffs.errors import InvalidArgumentError
 
 
@@ -18,6 +20,8 @@ class Selection:
         rules = sorted(rules, key=lambda rule: rule not in ((False, "*"), (False, "**")))
         self._default = not (rules and rules[0][0])
         self._rules = []
+        self._has_top_names = False
+        self._prefix = ""
         for include, text in reversed(rules):
             import pathspec  # Only a command with patterns needs it.
 
@@ -34,11 +38,23 @@ class Selection:
     def __bool__(self) -> bool:
         return bool(self._rules)
 
+    def with_top_names(self) -> Selection:
+        """For several trees: the names that are matched begin with that of the tree."""
+        selection = copy.copy(self)
+        selection._has_top_names = True
+        return selection
+
+    def inside(self, top: Location) -> Selection:
+        """For the entries of one tree."""
+        selection = copy.copy(self)
+        selection._prefix = f"{top.name}/" if self._has_top_names and not top.is_nameless else ""
+        return selection
+
     def takes(self, name: str) -> bool:
         """Whether an entry is chosen. A pattern that matches a directory matches all in it."""
-        name = name.replace("\n", "\0")  # The library's wildcards stop at a line break.
         for include, pattern in self._rules:
-            if pattern.match_file(name):
+            # The library's wildcards stop at a line break.
+            if pattern.match_file((self._prefix + name).replace("\n", "\0")):
                 return include
         return self._default
 

@@ -178,7 +178,7 @@ class Sync(Copy):
         """What only the target has. Whatever stands for a skipped link or pipe stays."""
 
         def is_extra(name: str) -> bool:
-            if name in tree.directories:
+            if not name or name in tree.directories:
                 return False
             around = [*ancestors(name), name] if self._skipped else []
             return self._skipped.isdisjoint(part.removesuffix("/") for part in around)

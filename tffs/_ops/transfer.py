@@ -14,7 +14,7 @@ from tffs._base.threads import raise_if_cancelled
 from tffs._ops.location import Location
 from tffs._plugins.handles import Reader, Writer
 from tffs._plugins.transfer import Transfer
-from tffs.errors import DataLossError
+from tffs.errors import AbortedError, DataLossError
 
 if TYPE_CHECKING:
     from tffs._plugins.filesystem import FileSystem
@@ -66,8 +66,12 @@ class FileTransfer(Transfer):
         self._reader = reader
         self._path = path
         self._progress = progress
+        self._has_begun = False
 
     def chunks(self, held: Iterable[bytes] = ()) -> Iterator[bytes]:
+        if self._has_begun and not self.size and self._reader.version is None:
+            raise AbortedError(f"{self._path}; the upload broke off, and a stream is read only once")
+        self._has_begun = True
         offset = checksum = 0
         for chunk in held:
             import google_crc32c

@@ -129,8 +129,7 @@ class FileSystem(ABC):
         `content_type`, `cache_control`, `metadata`: are set on what is written or copied.
         `billing_project`: pays for the requests.
         `decompress=False`: an encoded file is read as it is stored.
-        `version`: each path means that version of its file, to read, copy or delete.
-        `all_versions=True`: listings have every version of a file, as `name#version`.
+        `versions=True`: each version is a file `name#version`, to list, read, copy or delete.
 
         Raises:
             UnimplementedError: the store has no such option.

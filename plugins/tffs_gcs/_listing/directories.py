@@ -66,7 +66,10 @@ def files_in(
         if not (key := item["name"]).endswith("/") and not is_temporary(key)
     ]
     if remember:
-        remember_stats(client, bucket, files, page.asked)
+        # Without its details, a stat would hide that the object is encoded.
+        encoded = {item["name"] for item in page.items if not details and "contentEncoding" in item}
+        plain = [file for file in files if file[0] not in encoded] if encoded else files
+        remember_stats(client, bucket, plain, page.asked)
     return files
 
 

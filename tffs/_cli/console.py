@@ -7,12 +7,14 @@ import json
 import re
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from typing import TypeVar
 
-from tffs._cli._progress import Progress
-from tffs.errors import CancelledError, OpError
+from tffs._cli.progress import Progress
+from tffs._ops.plan import Step
+from tffs._ops.report import Meter, Report
+from tffs.errors import OpError
 
 T = TypeVar("T")
 
@@ -32,7 +34,7 @@ _REMEDIES: dict[int | None, str] = {
     errno.EROFS: "choose a place that can be written",
     errno.ENAMETOOLONG: "choose a shorter name",
     errno.ELOOP: "mend or remove the link",
-    errno.ESPIPE: "pass a pipe as standard input, and name it '-'",
+    errno.ESPIPE: "start the writer first, or pass the pipe as standard input",
     errno.ECONNABORTED: "check the connection and try again",
     errno.ETIMEDOUT: "check the connection and try again",
 }
@@ -49,7 +51,7 @@ def _escape(match: re.Match[str]) -> str:
     return f"\\x{code - 0xDC00:02x}" if 0xDC80 <= code <= 0xDCFF else f"\\u{code:04x}"
 
 
-class Console:
+class Console(Report):
     """Results go to standard output, and all else to standard error. Threads may share it."""
 
     def __init__(self) -> None:
@@ -57,6 +59,8 @@ class Console:
         self.verbose = False
         self.quiet = False
         self.failures = 0
+        self.remedies = dict(_REMEDIES)
+        self._is_terminal = sys.stderr.isatty()
         self._lock = threading.RLock()  # Guards `failures`, and keeps lines whole.
         self._progress = Progress()
 
@@ -82,34 +86,30 @@ class Console:
         """Report an error, and make the exit code 1."""
         message = error.message
         # A message reads "path; cause; remedy", but the system's own have no third part.
-        if message.count("; ") < 2 and error.errno in _REMEDIES:
-            message += f"; {_REMEDIES[error.errno]}"
+        if message.count("; ") < 2 and error.errno in self.remedies:
+            message += f"; {self.remedies[error.errno]}"
         with self._lock:
             self.failures += 1
-            self.warn(message)
+            if not vars(error).get("_is_shown"):  # One cause may stop many files.
+                vars(error)["_is_shown"] = True
+                self.warn(message)
 
-    @contextmanager
-    def going_on(self) -> Iterator[None]:
-        """A block whose failure is reported, and does not stop the command."""
-        try:
-            yield
-        except CancelledError:
-            raise
-        except OpError as error:
-            self.fail(error)
+    def successes(self, outcomes: Iterable[list[T] | OpError]) -> list[T]:
+        """Report the failures, and join the rest."""
+        found = []
+        for outcome in outcomes:
+            if isinstance(outcome, OpError):
+                self.fail(outcome)
+            else:
+                found += outcome
+        return found
 
-    def attempt(self, action: Callable[[], T]) -> T | None:
-        """The result of `action`, or None once its failure is reported."""
-        with self.going_on():
-            return action()
-        return None
+    def expect(self, step: Step) -> None:
+        if not self.quiet and self._is_terminal:
+            self._progress.expect(step.size)
 
-    @contextmanager
-    def progress(self, label: str, files: int, size: int | None) -> Iterator[Progress]:
-        progress = self._progress
-        if files and not self.quiet and sys.stderr.isatty():
-            progress.show(label, files, size)
-        try:
-            yield progress
-        finally:
-            progress.close()
+    def file(self, step: Step) -> AbstractContextManager[Meter]:
+        return self._progress.file(step.size)
+
+    def close(self) -> None:
+        self._progress.close()
