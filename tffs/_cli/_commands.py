@@ -10,6 +10,7 @@ import click
 from tffs._cli import options
 from tffs._cli.cat import cat
 from tffs._cli.cp import cp, mv
+from tffs._cli.doctor import doctor
 from tffs._cli.hash import hash_files
 from tffs._cli.ls import du, ls, stat
 from tffs._cli.mkdir import mkdir
@@ -26,7 +27,7 @@ def fake_gcs(arguments: tuple[str, ...]) -> None:
     runpy.run_module("tffs_fakes.gcs", run_name="__main__")
 
 
-VERBS = (cat, cp, du, fake_gcs, hash_files, ls, mkdir, mv, rm, sign_url, stat, sync)
+VERBS = (cat, cp, doctor, du, fake_gcs, hash_files, ls, mkdir, mv, rm, sign_url, stat, sync)
 
 
 @click.group(

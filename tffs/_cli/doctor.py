@@ -7,9 +7,9 @@ from collections import Counter
 
 import click
 
-from tffs._cli._commands import _json as json_flag
-from tffs._cli._console import Console
-from tffs._cli._places import locate
+from tffs._cli.console import Console
+from tffs._cli.operands import Operands
+from tffs._cli.options import billing_option, json_flag
 from tffs._plugins.finding import Finding
 from tffs.errors import FailedPreconditionError
 
@@ -25,6 +25,7 @@ _COUNTED = ("holds", "differs", "broken", "untried")
 
 @click.command()
 @click.argument("path")
+@billing_option
 @json_flag
 @click.pass_obj
 def doctor(console: Console, path: str) -> None:
@@ -44,7 +45,7 @@ def doctor(console: Console, path: str) -> None:
         console.result(record | {"values": dict(finding.values or {})}, *lines)
         sys.stdout.flush()
 
-    place = locate(path)
+    place = Operands(console).locate(path)
     place.fs.diagnose(place.path, show)
     if not console.json:
         counts = Counter[str](finding.verdict for finding in findings)

@@ -70,7 +70,9 @@ class FileTransfer(Transfer):
 
     def chunks(self, held: Iterable[bytes] = ()) -> Iterator[bytes]:
         if self._has_begun and not self.size and self._reader.version is None:
-            raise AbortedError(f"{self._path}; the upload broke off, and a stream is read only once")
+            raise AbortedError(
+                f"{self._path}; the upload broke off, and a stream is read only once"
+            )
         self._has_begun = True
         offset = checksum = 0
         for chunk in held:

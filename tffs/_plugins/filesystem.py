@@ -11,6 +11,7 @@ from typing import Any
 from tffs._base.clock import Clock
 from tffs._base.os_errors import errno_error
 from tffs._base.paths import clean, parent_path, split_scheme, translate_name
+from tffs._disk.settings import configured_directory
 from tffs._ops.bulk import map_outcomes
 from tffs._ops.glob import Pattern, expand_pattern, glob_by_level
 from tffs._ops.location import Location
@@ -184,8 +185,12 @@ class FileSystem(ABC):
         return map_outcomes(self.read_file, paths, self.concurrency)
 
     def map_file(self, path: str) -> memoryview:
-        """A read-only view of a whole file."""
-        return memoryview(self.read_file(path))
+        """A read-only view of a whole file. With the disk tier, it maps the cached file."""
+        if configured_directory() is None:
+            return memoryview(self.read_file(path))
+        from tffs._disk.whole import region
+
+        return region(self, path)
 
     def write_whole(
         self, path: str, chunks: Iterable[bytes], *, size: int = 0, overwrite: bool = True

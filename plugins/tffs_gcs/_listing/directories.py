@@ -9,7 +9,7 @@ from tffs import FileStat
 from tffs.errors import NotFoundError, OpError, PermissionDeniedError
 from tffs.plugin import DIRECTORY, errno_error, is_temporary
 from tffs_gcs._api.client import Client
-from tffs_gcs._api.metadata import fetch, remember_stats
+from tffs_gcs._api.metadata import confirm_listed, fetch, remember_stats
 from tffs_gcs._api.names import Name
 from tffs_gcs._api.resources import Resource, file_stat
 from tffs_gcs._listing import folders
@@ -70,6 +70,8 @@ def files_in(
         encoded = {item["name"] for item in page.items if not details and "contentEncoding" in item}
         plain = [file for file in files if file[0] not in encoded] if encoded else files
         remember_stats(client, bucket, plain, page.asked)
+    else:
+        confirm_listed(client, bucket, files, page.asked)
     return files
 
 
