@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from tffs import FileStat, FileSystem, Reader
+from tffs import FileStat, FileSystem, Reader, WriteMode
 from tffs._ops.glob import match_levels
 from tffs.errors import OpError, UnimplementedError
 from tffs.plugin import Pattern, Segment, Transfer, errno_error, map_outcomes, pour
@@ -72,7 +72,7 @@ class _Adjusted(GcsFileSystem):
     def write_whole(
         self, path: str, chunks: Iterable[bytes], *, size: int = 0, overwrite: bool = True
     ) -> None:
-        mode = "overwrite" if overwrite else "create"
+        mode: WriteMode = "overwrite" if overwrite else "create"
         pour(chunks, self.native.open_write(path, mode, attributes=self._attributes, size=size))
 
     def write_transfer(self, path: str, transfer: Transfer, *, overwrite: bool = True) -> None:

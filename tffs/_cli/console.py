@@ -7,8 +7,8 @@ import json
 import re
 import sys
 import threading
-from collections.abc import Iterable
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 from tffs._cli.progress import Progress
@@ -108,8 +108,10 @@ class Console(Report):
         if not self.quiet and self._is_terminal:
             self._progress.expect(step.size)
 
-    def file(self, step: Step) -> AbstractContextManager[Meter]:
-        return self._progress.file(step.size)
+    @contextmanager
+    def file(self, step: Step) -> Iterator[Meter]:
+        with self._progress.file(step.size) as meter:
+            yield meter
 
     def close(self) -> None:
         self._progress.close()

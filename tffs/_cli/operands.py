@@ -58,7 +58,7 @@ class Operands:
     def with_versions(self, location: Location) -> Location | None:
         """Where each version is a file named `name#version`. None if the store keeps none."""
         view = self._view(self._plugins.get(location.fs, location.fs), versions=True)
-        return view and Location(view, location.path)
+        return None if view is None else Location(view, location.path)
 
     def without_version(self, location: Location) -> Location:
         if location.fs is not self._views.get((self._plugins.get(location.fs, location.fs), True)):

@@ -79,6 +79,7 @@ class Copy:
         self._trees: list[Tree] = []  # Those that were listed to their end.
         self._markers: list[Step] = []
         self._lookalikes: list[tuple[Step, list[Location]]] = []
+        self._threads = 1
         self._outage = Outage()
         self._large = threading.Semaphore(_LARGE_AT_ONCE)
 

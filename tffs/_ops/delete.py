@@ -58,7 +58,8 @@ class Delete:
                 with self.report.going_on():
                     self._delete_piecemeal(entry)
             return
-        files, trees = [], []
+        files: list[Location] = []
+        trees: list[Location] = []
         for location, stat in entries:
             if stat is None:
                 # A plugin may drop a final slash, so such a name needs a look.

@@ -11,7 +11,7 @@ from tffs.plugin import DIRECTORY, errno_error, is_temporary
 from tffs_gcs._api.client import Client
 from tffs_gcs._api.metadata import confirm_listed, fetch, remember_stats
 from tffs_gcs._api.names import Name
-from tffs_gcs._api.resources import Resource, file_stat
+from tffs_gcs._api.resources import Resource, file_stat, size_of
 from tffs_gcs._listing import folders
 from tffs_gcs._listing.pages import LEAN_FIELDS, ONE_LEVEL, Listing, Page
 
@@ -124,7 +124,7 @@ def list_tree(
         if with_directories:
             for item in page.items:
                 yield from new_directories(key := item["name"][skip:], seen)
-                if item["name"].endswith("/") and int(item["size"]):
+                if item["name"].endswith("/") and size_of(item):
                     yield key, file_stat(item, details)
         yield from [(key[skip:], stat) for key, stat in files]
     if not anything:
