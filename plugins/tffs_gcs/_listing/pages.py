@@ -15,7 +15,7 @@ from tffs_gcs._api.replies import Call
 from tffs_gcs._api.resources import Resource
 from tffs_gcs._listing import split
 
-LEAN_FIELDS = "nextPageToken,prefixes,items(name,size,generation,updated)"
+LEAN_FIELDS = "nextPageToken,prefixes,items(name,size,generation,updated,contentEncoding)"
 ONE_LEVEL = {"delimiter": "/", "includeFoldersAsPrefixes": "true"}
 
 _MAX_RANGES = 32
