@@ -14,6 +14,7 @@ from tffs.errors import AlreadyExistsError, NotFoundError, OpError, PermissionDe
 from tffs.plugin import (
     DIRECTORY,
     Finding,
+    Pattern,
     Transfer,
     check_dir_rename,
     errno_error,
@@ -164,6 +165,17 @@ class GcsFileSystem(FileSystem):
     def glob(self, pattern: str) -> Mapping[str, FileStat]:
         # A literal last part is looked up by `stat`, but no cache may decide what is listed.
         return _glob.glob(self.with_settings(stat_cache_max_age=0), self._client, pattern)
+
+    def expand_pattern(
+        self, pattern: Pattern, *, details: bool = False
+    ) -> Iterable[tuple[str, FileStat]]:
+        uncached = self.with_settings(stat_cache_max_age=0)
+        return _glob.expand(uncached, self._client, pattern, details)
+
+    def with_options(self, **options: Any) -> FileSystem:
+        from tffs_gcs._options import with_options  # That module builds on this one.
+
+        return with_options(self, **options)
 
     def open_read(self, path: str) -> Reader:
         return self._native.open_read(path)
