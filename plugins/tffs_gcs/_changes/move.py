@@ -112,9 +112,13 @@ def _move_atomically(
         if _arrived(client, reply, source, dst):
             return True
         raise unknown_outcome(src.path, "a reply was lost, and then another writer came between")
-    if reply.status == 412 and not overwrite:
-        raise already_exists(dst)
-    return False
+    if reply.status != 412 or overwrite:
+        return False
+    # Google's storage-testbench copies, and then holds the source to the destination's guard.
+    if f"Actual = {generation_of(source)}" in reply.cause and _arrived(client, reply, source, dst):
+        delete_generation(client, src, generation_of(source))
+        return True
+    raise already_exists(dst)
 
 
 def _rewrite(

@@ -35,6 +35,7 @@ DESCRIPTIVE_FIELDS = (
     "customTime",
     "metadata",
 )
+_TESTBENCH_KEYS = ("x_emulator_crc32c", "x_emulator_md5")
 _MAX_METADATA_BYTES = 8 << 10
 _MAX_REMEMBERED_WRITES = 48
 
@@ -117,6 +118,8 @@ def kept_fields(resource: Resource | None, fields: tuple[str, ...]) -> Resource:
     kept = {field: value for field in fields if (value := (resource or {}).get(field))}
     if "kmsKeyName" in kept:  # A write names the key, not the version of it.
         kept["kmsKeyName"] = kept["kmsKeyName"].partition("/cryptoKeyVersions/")[0]
+    if "metadata" in kept:  # Google's storage-testbench would hold new bytes to these checksums.
+        kept["metadata"] = {k: v for k, v in kept["metadata"].items() if k not in _TESTBENCH_KEYS}
     if "acl" in kept:
         kept["acl"] = [{"entity": entry["entity"], "role": entry["role"]} for entry in kept["acl"]]
     return kept
