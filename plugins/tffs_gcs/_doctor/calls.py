@@ -8,7 +8,7 @@ import os
 import google_crc32c
 
 from tffs_gcs._api.names import Name
-from tffs_gcs._api.replies import Call, json_call
+from tffs_gcs._api.replies import Call
 from tffs_gcs._api.resources import Resource, encode_crc
 
 # A server that ignores a range must not get to send all of a user's huge object.
@@ -44,12 +44,6 @@ def upload(name: Name, data: bytes, fields: Resource | None = None, **query: obj
         head.encode() + data + f"\r\n--{boundary}--".encode(),
         changes=True,
     )
-
-
-def start_resumable(name: Name, **query: object) -> Call:
-    url, query = f"/upload{name.bucket_url}/o", {"uploadType": "resumable", **query}
-    body = {"name": name.key}
-    return json_call("POST", url, name.path, body, query=query, reply="other", is_upload=True)
 
 
 def delete(name: Name, **query: object) -> Call:

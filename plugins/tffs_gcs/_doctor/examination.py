@@ -70,7 +70,7 @@ class Limits:
     lone_checks: float = 45
     clean_up: float = 15
     clean_up_when_stopped: float = 5
-    cancelled_work: float = 1
+    cancelled_work: float = 2
 
 
 LIMITS = Limits()
@@ -129,6 +129,7 @@ class _Task(Generic[T]):
 def examine(settings: Settings, clock: Clock, path: str, report: Callable[[Finding], None]) -> None:
     # A filesystem of its own has no cached bytes, and has learnt no fallbacks.
     with closing(GcsFileSystem(clock=clock, **{**vars(settings), **_OWN_SETTINGS})) as fs:
+        fs._client.session.versions.stay_in_memory()
         _Examination(Survey(fs, fs._client, parse(path)), report).run()
 
 
@@ -230,7 +231,7 @@ class _Examination:
         """A server's text can quote the request, with its token or upload URL."""
         self._secrets |= {
             getattr(self._login, "token", None) or "",
-            *self._survey.scratch.secrets.copy(),
+            *self._survey.scratch.uploads.copy(),
         }
         detail = _LIKE_A_SECRET.sub("...", finding.detail)
         for secret in self._secrets:
@@ -241,7 +242,7 @@ class _Examination:
 
 def _remedy(error: OpError) -> str:
     if "requester pays" in error.message.lower():
-        return "sign in, and set GOOGLE_CLOUD_QUOTA_PROJECT to the project that pays"
+        return "name the project that pays with --billing-project"
     if isinstance(error, UnavailableError | DeadlineExceededError):
         return _CHECK_NETWORK
     return _REMEDIES.get(type(error), "check the endpoint and the settings")

@@ -139,8 +139,9 @@ class Check(NamedTuple):
             return self._broken(probe, f"a reply is not in GCS's form ({error!r})")
         if probe.differences:
             return Finding(self.name, "differs", "; ".join(probe.differences), "", probe.values)
-        verdict = "info" if measured else "holds"
-        return Finding(self.name, verdict, measured or self.assumption, "", probe.values)
+        if measured:
+            return Finding(self.name, "info", measured, "", probe.values)
+        return Finding(self.name, "holds", self.assumption, "", probe.values)
 
     def _broken(self, probe: Probe, seen: str) -> Finding:
         if (sample := probe.borrowed) is not None:

@@ -12,7 +12,7 @@ from tffs.errors import CancelledError, FailedPreconditionError, OpError, Permis
 from tffs.plugin import Finding, parallel_map
 from tffs_gcs._api.client import Client
 from tffs_gcs._api.names import Name, parse
-from tffs_gcs._api.replies import Call, Reply
+from tffs_gcs._api.replies import Call, Reply, json_call
 from tffs_gcs._changes.delete import delete_folders
 from tffs_gcs._doctor import calls
 from tffs_gcs._listing import folders
@@ -29,12 +29,10 @@ class Scratch:
         self._client = client
         self.root = parse(f"gs://{parent.bucket}/{parent.prefix}tffs-doctor-{os.urandom(8).hex()}/")
         self.absent = self.root.sibling(f"{self.root.key}absent")
-        self.secrets: set[str] = set()
+        self.uploads: dict[str, Call] = {}  # By its secret id, the call that cancels each.
         self.other_upload_host: str | None = None
         self._numbers = itertools.count()
         self._keys: set[str] = set()
-        self._upload_cancels: list[Call] = []
-        self._is_hierarchical = False
         self._new_parents: list[Name] = []
 
     def new_name(self, leaf: str) -> Name:
@@ -42,46 +40,49 @@ class Scratch:
         self._keys.add(key)
         return self.root.sibling(key)
 
-    def note_hierarchy(self) -> None:
-        """Call before the first write to a hierarchical bucket, which makes missing parents."""
-        self._is_hierarchical, key = True, self.root.key
+    def note_missing_parents(self) -> None:
+        """Call before the first write to a hierarchical bucket, which makes them."""
+        key = self.root.key
         with suppress(PermissionDeniedError):
             while key := key[: key.rfind("/", 0, -1) + 1]:
                 if folders.get(self._client, self.root.sibling(key)) is not None:
                     break
                 self._new_parents.append(self.root.sibling(key))
 
-    def note_upload(self, cancel: Call, secret: str) -> None:
-        self._upload_cancels.append(cancel)
-        self.secrets.add(secret)
+    def resumable_start(self, name: Name, **query: object) -> Call:
+        """A call that starts an upload, which `remove` will cancel."""
 
-    def note_resumable(self, started: Reply) -> str:
-        """The URL of an upload, on the endpoint's host even if the server named another."""
+        def note(started: Reply) -> None:
+            if "location" in started.headers:
+                url = self.upload_url(started)
+                upload_id = url.rpartition("upload_id=")[2].partition("&")[0]
+                self.uploads[upload_id] = Call("DELETE", url, name.path, reply="other")
+
+        url, query = f"/upload{name.bucket_url}/o", {"uploadType": "resumable", **query}
+        call = json_call("POST", url, name.path, {"name": name.key}, query=query, reply="other")
+        call.is_upload, call.verify, call.undo = True, note, note
+        return call
+
+    def upload_url(self, started: Reply) -> str:
+        """It is on the endpoint's host, even if the server named another."""
         given = urlsplit(started.headers["location"])
         endpoint = urlsplit(self._client.settings.endpoint)
         if (given.hostname, given.port) != (endpoint.hostname, endpoint.port):
             self.other_upload_host = given.netloc
-        url = given._replace(scheme=endpoint.scheme, netloc=endpoint.netloc).geturl()
-        secret = given.query.rpartition("upload_id=")[2].partition("&")[0] or given.path
-        self.note_upload(Call("DELETE", url, started.call.path, reply="other"), secret)
-        return url
+        return given._replace(scheme=endpoint.scheme, netloc=endpoint.netloc).geturl()
 
     @property
     def is_used(self) -> bool:
-        return bool(self._keys or self._upload_cancels)
+        return bool(self._keys or self.uploads)
 
     def remove(self) -> Finding:
         """Delete all of it, in single calls, since a batch may be what is broken."""
-        refusals = parallel_map(self._refusal, self._upload_cancels, CONCURRENCY)
+        refusals = parallel_map(self._refusal, [*self.uploads.values()], CONCURRENCY)
         stays = {f"an open upload of {path}": why for path, why in filter(None, refusals)}
         if self._keys:
-            stays |= self._delete_objects()
+            stays |= self._delete_objects() or self._delete_folders()
         if stays:
             return self.left_behind(list(stays), next(iter(stays.values())))
-        if refusal := self._delete_folders():
-            detail = f"empty folders stay, down from {self.root.path}: {refusal}"
-            remedy = "have a user with storage.folders.list and storage.folders.delete remove them"
-            return Finding("clean-up", "differs", detail, remedy, {"stays": [self.root.path]})
         return Finding("clean-up", "holds", f"nothing is left under {self.root.path}")
 
     def left_behind(self, stays: list[str], cause: str) -> Finding:
@@ -113,22 +114,18 @@ class Scratch:
             if item["name"].startswith(self.root.key):  # The server may ignore the prefix.
                 yield self.root.sibling(item["name"]), item.get("generation")
 
-    def _delete_folders(self) -> OpError | None:
-        """Why some stay, if any do."""
-        if not self._is_hierarchical:
-            return None
-        try:
-            keys = [
-                k for k in folders.below(self._client, self.root) if k.startswith(self.root.key)
-            ]
-        except PermissionDeniedError as error:
-            return error
-        if failures := delete_folders(self._client, self.root, keys):
-            return failures[0]
+    def _delete_folders(self) -> dict[str, str]:
+        """The path of each folder that stays, and why."""
+        failures = delete_folders(self._client, self.root, self._folders())
         with suppress(FailedPreconditionError, PermissionDeniedError):  # Others may use it by now.
             for parent in self._new_parents:
                 folders.delete(self._client, parent)
-        return None
+        cause = failures[0].message if failures else "this user may not delete folders"
+        return {self.root.sibling(key).path: cause for key in self._folders()}
+
+    def _folders(self) -> list[str]:
+        keys = folders.below(self._client, self.root)
+        return [key for key in keys if key.startswith(self.root.key)]
 
     def _refusal(self, call: Call) -> tuple[str, str] | None:
         """Send a delete or a cancel, and give its path and the cause if it failed."""

@@ -15,7 +15,7 @@ from tffs_gcs._api.client import Client
 from tffs_gcs._api.metadata import get_call
 from tffs_gcs._api.names import Name
 from tffs_gcs._api.replies import Call, Reply
-from tffs_gcs._api.resources import Resource, is_gzip
+from tffs_gcs._api.resources import Resource, is_gzip, size_of
 from tffs_gcs._doctor import calls
 from tffs_gcs._doctor.scratch import Scratch
 from tffs_gcs._filesystem import GcsFileSystem
@@ -40,7 +40,7 @@ class Sample(NamedTuple):
 
     @property
     def size(self) -> int:
-        return int(self.resource["size"])
+        return size_of(self.resource)
 
 
 class Survey:
@@ -80,12 +80,15 @@ class Survey:
             "create": self._may_create(),
             "delete": self._may_delete(),
         }
+        if self.is_hierarchical and may["delete"]:
+            folder = f"{self.place.bucket_url}/folders/{self.scratch.root.quoted}"
+            may["delete folders"] = self._is_allowed(Call("DELETE", folder, self.place.path))
         if not any(may.values()) and self._denial is not None:
             raise self._denial.error()
         report(self._describe_permissions(may))
         if named_object:
             self.why_no_writes = "the path names an object; name a directory to try writes"
-        elif lacking := [verb for verb in ("create", "delete", "list") if may[verb] is False]:
+        elif lacking := [verb for verb in may if may[verb] is False and verb != "read"]:
             self.why_no_writes = f"this user may not {' or '.join(lacking)}"
             if "create" not in lacking:
                 self.why_no_writes += ", so what was written would stay"
@@ -130,7 +133,7 @@ class Survey:
         samples = [
             Sample(self.place.sibling(item["name"]), item)
             for item in objects
-            if int(item.get("size", 0)) >= MIN_SAMPLE_BYTES
+            if size_of(item) >= MIN_SAMPLE_BYTES
             and not is_gzip(item.get("contentEncoding"))
             and "customerEncryption" not in item
             and not item["name"].endswith("/")
@@ -155,9 +158,7 @@ class Survey:
     def _may_create(self) -> bool:
         """Starts an upload, which needs the permission and stores nothing."""
         with suppress(PermissionDeniedError):  # access="read_only".
-            reply = self._ask(calls.start_resumable(self.scratch.absent))
-            if "location" in reply.headers:
-                self.scratch.note_resumable(reply)
+            reply = self._ask(self.scratch.resumable_start(self.scratch.absent))
             return reply.status not in _DENIALS
         return False
 
@@ -180,7 +181,7 @@ class Survey:
         Where nothing has told of a retention policy, it costs one empty object to find out.
         """
         if self.is_hierarchical:
-            self.scratch.note_hierarchy()
+            self.scratch.note_missing_parents()
         first = self.scratch.new_name("empty")
         stored = self.client.call(calls.upload(first, b"")).checked().json
         reply = self.client.call(calls.delete(first, generation=stored["generation"]))

@@ -104,8 +104,9 @@ def cancel(probe: Probe) -> None:
 
 
 def _start_resumable(probe: Probe, name: Name, **query: object) -> str:
-    reply = probe.expect("starting a resumable upload", calls.start_resumable(name, **query))
-    return probe.survey.scratch.note_resumable(reply)
+    scratch = probe.survey.scratch
+    call = scratch.resumable_start(name, **query)
+    return scratch.upload_url(probe.expect("starting a resumable upload", call))
 
 
 def _chunk(name: Name, url: str, extent: str, data: bytes = b"", crc: str = "") -> Call:
@@ -139,12 +140,16 @@ def multipart(probe: Probe) -> None:
             method, f"/{name.bucket}/{name.quoted}", name.path, query, stated, body, "other"
         )
 
-    started = probe.client.call(xml_call("POST", uploads=""))
-    if not (started.ok and b"UploadId>" in started.body):
+    def note(started: Reply) -> None:
+        if upload_id := _upload_id(started):
+            probe.survey.scratch.uploads[upload_id] = xml_call("DELETE", uploadId=upload_id)
+
+    start = xml_call("POST", uploads="")
+    start.verify = start.undo = note
+    started = probe.client.call(start)
+    if not (upload_id := _upload_id(started)):
         cost = "large writes go as one resumable stream, which is slower than parallel parts"
         return probe.prefer(False, f"multipart uploads are refused ({answer(started)}), so {cost}")
-    upload_id = ElementTree.fromstring(started.body).findtext("{*}UploadId", "")
-    probe.survey.scratch.note_upload(xml_call("DELETE", uploadId=upload_id), upload_id)
     damaged = probe.send(xml_call("PUT", data, _WRONG_CRC, uploadId=upload_id, partNumber=1))
     part = probe.expect("a part", xml_call("PUT", data, crc, uploadId=upload_id, partNumber=1))
     part_crc = crc_in_headers(part.headers)
@@ -166,6 +171,11 @@ def multipart(probe: Probe) -> None:
     )
     probe.values["repeated_finish_status"] = probe.send(finish).status
     return None
+
+
+def _upload_id(started: Reply) -> str:
+    is_started = started.ok and b"UploadId>" in started.body
+    return ElementTree.fromstring(started.body).findtext("{*}UploadId", "") if is_started else ""
 
 
 @check(
