@@ -31,6 +31,8 @@ _TYPICAL = {
     "tls": (2, 6),
     "stragglers": (1,),
     "parquet": (1, 1.5),
+    "http": (1,),
+    "many-handles": (25,),
     "glob-deep": (0.2,),
     "skipping": (2, 4),
     "slow-link": (4.5, 4.5),

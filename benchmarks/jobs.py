@@ -8,6 +8,7 @@ timed part) and `answer`.
 import base64
 import itertools
 import json
+import os
 import random
 import threading
 import time
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from tffs_fakes import FakeGcsProcess as Server
 
 SMALL_FILE = 16 * KIB
+PING_OBJECT = "ping"
 
 
 def digest(chunks: Iterable[Any]) -> list[int]:
@@ -122,6 +124,49 @@ class FirstBytes(Whole):
     def run(self, client: Any) -> Any:
         with client.open("big") as file:
             return file.read(4 * KIB)
+
+
+class Http(Stream):
+    """Through gfile and fsspec's HTTP driver, from the server's XML API."""
+
+    kind = "http"
+
+    def prepare(self, client: Any) -> None:
+        from tffs.gfile import GFile
+
+        self.open = lambda name: GFile(
+            f"{os.environ['STORAGE_EMULATOR_HOST']}/{BUCKET}/{name}", "rb"
+        )
+        self.open(PING_OBJECT).read()
+
+    def run(self, client: Any) -> Any:
+        with self.open("big") as file:
+            return digest(chunks_of(file, MIB))
+
+
+class ManyHandles(Job):
+    """`size` files are open at once, and each in turn gives its next 256 KiB."""
+
+    kind = "many-handles"
+    file_mib = 2
+
+    def seed(self, server: "Server") -> None:
+        for number in range(self.size):
+            server.put_repeated(BUCKET, f"open/{number}", self.piece(number), 512)
+        self.expected = [digest([self.piece(number) * 512])[1] for number in range(self.size)]
+
+    def piece(self, number: int) -> bytes:
+        return random.Random(number).randbytes(self.file_mib * MIB // 512)
+
+    def prepare(self, client: Any) -> None:
+        self.names = [f"open/{number}" for number in range(self.size)]
+
+    def run(self, client: Any) -> Any:
+        files, crcs = client.on_threads(client.open, self.names), [0] * self.size
+        for _ in range(self.file_mib * 4):
+            for number, file in enumerate(files):
+                crcs[number] = google_crc32c.extend(crcs[number], file.read(256 * KIB))
+        return crcs
 
 
 class Epochs(Job):

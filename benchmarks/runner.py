@@ -15,9 +15,8 @@ from tffs_fakes import NetworkModel
 
 from .clients import CHECKOUT, TUNED, client_class, settings_for
 from .clients.base import BUCKET, MIB
-from .jobs import Job
+from .jobs import PING_OBJECT, Job
 from .stage import Stage, open_stage
-from .worker import PING_OBJECT
 from .workloads import WORKLOADS, Limit
 
 Json = dict[str, Any]

@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 
 from .clients import CHECKOUT, TUNED
 from .clients.base import MIB
-from .jobs import Scatter, Skipping
+from .jobs import ManyHandles, Scatter, Skipping
 from .workloads import MAIN, WORKLOADS
 
 Json = dict[str, Any]
 _PAGE = 1000
+_CONNECTION_RATE = 100e6
+_BUDGET_MIB, _HANDLE_MIB = 256, 0.4
 _FIGURES = {"seconds": "time", "cpu": "client CPU", "memory": "peak memory"}
 # The most that tffs's time may be, over that of another checkout.
 NO_SLOWER = 1.1
@@ -77,6 +79,15 @@ def _waste(name: str, race: Json) -> Iterator[Check]:
     elif kind == "skipping":
         value = ratio(fetched, sum(length for _, length in Skipping(size).spans))
         yield Check(name, "bytes fetched over bytes read", value, 1.1)
+    elif kind == "http":
+        value = ratio(median(race, "tffs"), size * MIB / _CONNECTION_RATE)
+        yield Check(name, "time over the least that one connection takes", value, 1 / 3)
+    elif kind == "many-handles":
+        value = ratio(fetched, size * ManyHandles.file_mib * MIB)
+        yield Check(name, "bytes fetched over bytes read", value, 1.1)
+        peak, idle = (median(race, "tffs", figure) for figure in ("memory", "idle_memory"))
+        growth = (peak - idle) / MIB if peak and idle else None
+        yield Check(name, "MiB of memory added", growth, _BUDGET_MIB + size * _HANDLE_MIB)
     elif kind == "first-bytes":
         yield Check(name, "MiB fetched", ratio(fetched, MIB), 1)
     elif kind == "find":

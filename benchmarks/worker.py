@@ -9,9 +9,8 @@ import time
 from pathlib import Path
 
 from .clients import client_class, settings_for
+from .jobs import PING_OBJECT
 from .workloads import WORKLOADS
-
-PING_OBJECT = "ping"
 
 
 def peak_memory() -> int:
@@ -41,10 +40,11 @@ def main(workload: str, contender: str, scale: str) -> None:
     if WORKLOADS[workload].busy:
         start_busy_thread()
 
+    idle_memory = peak_memory()
     cpu, start = time.process_time(), time.perf_counter()
     result = job.run(client)
     seconds, cpu = time.perf_counter() - start, time.process_time() - cpu
-    figures = {"seconds": seconds, "cpu": cpu, "memory": peak_memory()}
+    figures = {"seconds": seconds, "cpu": cpu, "memory": peak_memory(), "idle_memory": idle_memory}
     print(json.dumps({**figures, "answer": job.answer(result)}), flush=True)
     os._exit(0)  # How long a library takes to shut down is not under test.
 

@@ -110,6 +110,10 @@ FURTHER = {
     "parquet": Workload(
         "3 of 50 columns from 20 files, through pyarrow", jobs.Parquet(40_000), 1, WITH_GCSFS
     ),
+    "http": Workload("256 MiB from an `http://` URL, through gfile", jobs.Http(256), None, ALONE),
+    "many-handles": Workload(
+        "1,000 open files of 2 MiB, read in turn", jobs.ManyHandles(1000), None, ALONE
+    ),
     "glob-deep": Workload(
         "`tree/**/part-007.rec` in the tree",
         jobs.Glob(50_000, pattern="tree/**/part-007.rec"),
