@@ -83,7 +83,7 @@ def test_a_cut_body_keeps_what_came(wire):
     on_done = lambda done: seen.append((done.status, done.headers["a"], done.received()))  # noqa: E731
     exchange = wire.fetch(guarded(len(DATA))[1], on_done=on_done)
     assert exchange.take_body() == DATA[:-1000]
-    assert exchange.failure and not exchange.too_large and exchange.body_seconds > 0
+    assert exchange.failure and not exchange.too_large
     wire.transport.close()
     assert seen == [(200, "1,2", len(DATA) - 1000)]
 

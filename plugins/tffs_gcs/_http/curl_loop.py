@@ -20,6 +20,7 @@ from tffs.plugin import this_thread
 from tffs_gcs._http.descriptors import ConnectionLimit
 from tffs_gcs._http.exchange import NAME_CERTIFICATES, Exchange, Route
 from tffs_gcs._http.libcurl import Bell, Multi, Transfer
+from tffs_gcs._http.link import MIN_SAMPLE_BYTES, Link
 
 _CLOSED = "the filesystem was closed"
 _KEPT_CONNECTIONS = 128
@@ -59,6 +60,7 @@ class _Slot:
     def __init__(self, multi: Multi, route: Route) -> None:
         self.route = route
         self.transfer = Transfer(multi)
+        self.at_once = 0  # How many transfers ran when this one began, itself too.
         self._active_at = 0.0
 
     def configure(self) -> None:
@@ -106,8 +108,6 @@ class _Slot:
         """Take the exchange and its memory back from libcurl."""
         self.note_progress(0)
         exchange = self.exchange
-        if exchange.buffer is not None:
-            exchange.body_seconds = self.transfer.reply_seconds()
         exchange.note_reply(self.transfer.status(), *end())
         del self.exchange
         return exchange
@@ -116,8 +116,9 @@ class _Slot:
 class CurlLoop:
     """`submit`, `stop` and `pause` may be called from any thread; one thread calls `run`."""
 
-    def __init__(self) -> None:
+    def __init__(self, link: Link) -> None:
         self.is_green = threads_are_green()
+        self._link = link
         self._bell: Bell | None = Bell()
         self._multi = Multi()
         self._limit = ConnectionLimit()
@@ -246,6 +247,7 @@ class CurlLoop:
         slot = _Slot(self._multi, exchange.route) if is_new else free.pop()
         slot.exchange = exchange
         self._running[exchange] = self._by_handle[slot.transfer.handle] = slot
+        slot.at_once = len(self._running)
         try:
             if is_new:
                 slot.configure()
@@ -256,6 +258,11 @@ class CurlLoop:
 
     def _conclude(self, slot: _Slot, code: int) -> None:
         if code == pycurl.E_OK:
+            size = slot.transfer.bytes_received()
+            # Only stored bytes are counted as they crossed the link.
+            if size >= MIN_SAMPLE_BYTES and not slot.exchange.decompress:
+                rate = size / max(slot.transfer.reply_seconds(), 1e-6)
+                self._link.note_download(rate, max(slot.at_once, len(self._running)))
             self._finish(slot, None)
             return
         exchange, failure = slot.exchange, slot.transfer.error(code)

@@ -51,7 +51,6 @@ class Exchange:
         self.headers: dict[str, str] = {}
         self.sent = False
         self.progress = (0, 0)  # Bytes of the two bodies, sent and received.
-        self.body_seconds = 0.0  # From the first byte to the last, of a reply into a buffer.
         self.done = False
         self.cancelled = False
         self.too_large = False

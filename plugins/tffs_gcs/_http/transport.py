@@ -11,6 +11,7 @@ from tffs.plugin import finally_call, this_thread
 from tffs_gcs._http.curl_loop import CurlLoop, threads_are_green
 from tffs_gcs._http.descriptors import FREE_DESCRIPTORS
 from tffs_gcs._http.exchange import Exchange
+from tffs_gcs._http.link import Link
 
 _lock = threading.RLock()  # Guards _threads; held across a fork.
 _threads: dict[CurlLoop, threading.Thread] = {}
@@ -23,6 +24,7 @@ class Transport:
     """Sends requests on pooled connections. Threads may share it."""
 
     def __init__(self) -> None:
+        self.link = Link()
         self._loop: CurlLoop | None = None
 
     def submit(self, exchange: Exchange) -> None:
@@ -35,7 +37,7 @@ class Transport:
             if loop := None if is_alone else self._serving():
                 loop.submit(exchange)
             else:
-                loop = CurlLoop()
+                loop = CurlLoop(self.link)
                 loop.submit(exchange)
                 loop.run(until=lambda: exchange.done)
         except BaseException as error:
@@ -67,7 +69,7 @@ class Transport:
             _lock.release()
 
     def _start(self) -> CurlLoop | None:
-        loop = CurlLoop()
+        loop = CurlLoop(self.link)
         thread = threading.Thread(target=_serve, args=(loop,), name="tffs-io", daemon=True)
         _threads[loop] = thread
         try:
