@@ -25,7 +25,7 @@ from tffs._ops.location import (
 )
 from tffs._ops.report import Report
 from tffs._ops.selection import EVERYTHING, Selection
-from tffs._ops.tree import delete_directories, undeleted_counts
+from tffs._ops.tree import delete_directories, means_not_empty, undeleted_counts
 from tffs._ops.walk import walk
 from tffs._plugins.filesystem import FileSystem
 from tffs.errors import OpError
@@ -181,7 +181,7 @@ def remove_directories(report: Report, top: Location, names: Iterable[str], dry_
     for location, error in delete_directories(top, names):
         if error is None or means_absent(error):  # In a bucket it went with its last file.
             report.did("delete", location.path)
-        elif error.errno != errno.ENOTEMPTY:
+        elif not means_not_empty(error):
             report.fail(error)
 
 

@@ -11,7 +11,7 @@ from tffs._ops.leftovers import ABANDONED_SECONDS, sweep
 from tffs._ops.location import is_real_directory, means_absent
 from tffs._ops.plan import Step, refuse_if_same_place, resolved_target, why_no_contents
 from tffs._ops.report import Meter
-from tffs._ops.tree import delete_directories, delete_unchanged
+from tffs._ops.tree import delete_directories, delete_unchanged, means_not_empty
 from tffs._plugins.handles import FileStat
 from tffs.errors import AbortedError, FailedPreconditionError, OpError
 
@@ -110,7 +110,7 @@ class Move(Copy):
                 sweep(map(top.child, names), ABANDONED_SECONDS)
             for _, error in delete_directories(top, names):
                 # What stays in a directory was reported, was not chosen, or is new.
-                if error and error.errno != errno.ENOTEMPTY and not means_absent(error):
+                if error and not means_not_empty(error) and not means_absent(error):
                     self.report.fail(error)
 
     def _report_deleted(self, step: Step, error: OpError | None) -> None:

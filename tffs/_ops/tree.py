@@ -20,6 +20,7 @@ from tffs._ops.walk import walk
 from tffs._plugins.handles import FileStat
 from tffs.errors import (
     AbortedError,
+    FailedPreconditionError,
     InvalidArgumentError,
     NotFoundError,
     OpError,
@@ -71,6 +72,11 @@ def delete_unchanged(fs: FileSystem, files: Sequence[tuple[str, FileStat]]) -> l
     by_version = iter(fs.delete_versions(versions) if versions else ())
     by_looking = iter(map_outcomes(delete, others, fs.concurrency))
     return [next(by_version if has_version(stat) else by_looking) for _, stat in files]
+
+
+def means_not_empty(error: OpError) -> bool:
+    """For an error of `delete_dir`, to which a plugin need not give an errno."""
+    return isinstance(error, FailedPreconditionError) and not isinstance(error, NotADirectoryError)
 
 
 def delete_directories(
