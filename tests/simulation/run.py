@@ -4,6 +4,7 @@ import argparse
 import faulthandler
 import gc
 import itertools
+import logging
 import multiprocessing
 import os
 import sys
@@ -43,6 +44,7 @@ def load(code):
 
 def start_worker(code, cores):
     load(code)
+    logging.getLogger("tffs").addHandler(logging.NullHandler())  # Warnings are expected.
     gc.freeze()
     gc.set_threshold(20_000)
     if cores is not None:  # A request passes through three threads, which is quicker on one core.

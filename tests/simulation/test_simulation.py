@@ -15,8 +15,8 @@ import pytest
 from support.simulation.program import simulate, theme_of
 
 _chosen = os.environ.get("TFFS_SIMULATION_SEEDS")
-_first, _, _last = (_chosen or "0-159").partition("-")
-_PASSING = ("everything", "freshness", "readers", "writers", "names")
+_first, _, _last = (_chosen or "0-119").partition("-")
+_PASSING = ("everything", "freshness", "readers", "writers", "names", "threads", "machine", "ahead")
 _SEEDS = range(int(_first), int(_last or _first) + 1)
 
 

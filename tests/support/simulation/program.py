@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from support.simulation import copying, names, reading, writing
+from support.simulation import copying, machine, names, reading, writing
 from support.simulation.stage import Stage
 
 _STEPS = 50
@@ -16,6 +16,7 @@ class Theme(NamedTuple):
     steps: str
     names: list = _NAMES
     rivalries: list = _RIVALRIES
+    forks: bool = False
 
 
 def _on_trees(steps):
@@ -45,8 +46,19 @@ THEMES = {
     "odd": _on_trees(
         "transfer_odd transfer_file transfer_tree put_gzip put_gzip read read_in_blocks stat"
     ),
+    "machine": Theme(
+        "workers read read read read open_reader read_handle read_handle damage damage damage "
+        "put_large write wait list_names",
+        rivalries=_RIVALRIES[:2],
+        forks=True,
+    ),
+    "ahead": Theme(
+        "prefetch prefetch local_path local_path read damage put_large write wait list_names",
+        rivalries=_RIVALRIES[:2],
+        forks=True,
+    ),
 }
-_STEP_OF = {**vars(reading), **vars(writing), **vars(names), **vars(copying)}
+_STEP_OF = {**vars(machine), **vars(reading), **vars(writing), **vars(names), **vars(copying)}
 
 
 class Failure(AssertionError):
@@ -66,7 +78,7 @@ def theme_of(seed):
 def simulate(seed):
     """Run a program, and count its operations by kind."""
     theme = THEMES[theme_of(seed)]
-    with Stage(seed, theme.names, theme.rivalries) as stage:
+    with Stage(seed, theme) as stage:
         try:
             _run(stage, theme.steps.split())
         except Exception as error:

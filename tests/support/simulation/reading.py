@@ -1,9 +1,11 @@
 """Steps that read. Each takes the stage, a client and a name."""
 
 import pickle
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 from support.gcs_site import KIB, outcome_of
 from support.simulation import rules
@@ -21,30 +23,45 @@ def _read_all(open_file, path):
         return file.read()
 
 
-def read(stage, client, name):
+class Read(NamedTuple):
+    door: str
+    name: str
+    part: slice
+    action: Callable
+
+    @property
+    def label(self):
+        return f"{self.door} {self.name}[{self.part.start}:{self.part.stop}]"
+
+
+def new_read(stage, client, name):
     start, end = stage.random.choice([(0, None)] * 3 + [(5, 9 * KIB), (-20, None), (9 * KIB, -1)])
-    path, is_whole = stage.path(name), (start, end) == (0, None)
+    path = stage.path(name)
     doors = {
         "read_file": partial(client.plugin.read_file, path, start, end),
         "cat_file": partial(stage.fs.cat_file, path, start, end),
     }
-    if is_whole:
-        doors["GFile.read"] = partial(_read_all, gfile.GFile, path)
-        doors["fs.open.read"] = partial(_read_all, stage.fs.open, path)
+    if (start, end) == (0, None):
+        doors["GFile"] = partial(_read_all, gfile.GFile, path)
+        doors["fs.open"] = partial(_read_all, stage.fs.open, path)
     door, action = stage.pick(**doors)
-    stale = stage.stale_values(client, name)
-    trace = stage.do(client, f"{door} {name}[{start}:{end}]", action, [name], ["read"])
-    is_unchecked = client.saw_damage and not is_whole
-    explained = rules.absence(trace, name) + [Code.DATA_LOSS] * is_unchecked
-    explained += [Code.ABORTED] * (door.endswith(".read") and _may_be_gone(trace, stale))
-    if rules.check_code(trace, trace.outcome, explained) == Code.OK and not is_unchecked:
-        allowed = (v[start:end] for v in stale + trace.values(name) if v is not None)
-        assert trace.outcome in allowed, "a read was stale, mixed or wrong"
+    return Read(door, name, slice(start, end), action)
 
 
-def _may_be_gone(trace, stale):
-    """Whether a handle opened in this step may stand for a version that no longer exists."""
-    return bool(stale or trace.contested)
+def check_read(trace, client, read, outcome, stale):
+    is_unchecked = client.saw_damage and read.part != slice(0, None)
+    explained = rules.absence(trace, read.name) + [Code.DATA_LOSS] * is_unchecked
+    if read.door in ("GFile", "fs.open") and (stale or read.name in trace.contested):
+        explained.append(Code.ABORTED)  # The version that the handle stands for may be gone.
+    if rules.check_code(trace, outcome, explained) == Code.OK and not is_unchecked:
+        allowed = (v[read.part] for v in stale + trace.values(read.name) if v is not None)
+        assert outcome in allowed, f"a read was stale, mixed or wrong: {read.label}"
+
+
+def read(stage, client, name):
+    read, stale = new_read(stage, client, name), stage.stale_values(client, name)
+    trace = stage.do(client, read.label, read.action, [name], ["read"])
+    check_read(trace, client, read, trace.outcome, stale)
 
 
 def stat(stage, client, name):

@@ -1,6 +1,9 @@
 """What a seed chooses for a program: its bucket and clients, and each step's faults and rivals."""
 
+import functools
+import os
 import random
+import shutil
 import sys
 import tempfile
 from collections import Counter
@@ -67,17 +70,17 @@ class Client:
 
 
 class Stage(ExitStack):
-    def __init__(self, seed, names, rivalries):
+    def __init__(self, seed, theme):
         super().__init__()
         self.random = chance = random.Random(seed)
-        self.names = names
+        self.names = theme.names
         quirks = {n: chance.choice(v) for n, v in _QUIRKS.items() if chance.random() < len(v) / 5}
         quirks = {n: v for n, v in quirks.items() if hasattr(Quirks, n)}  # In an older checkout.
         options = {name: chance.random() < 0.2 for name in ("hierarchical", "versioning")}
         quirks["move"] = chance.random() < 0.6
         self.is_hierarchical = options["hierarchical"]
         self._sizes = chance.choice([[10, 11, 12, 13, 5 * KIB, 40 * KIB]] * 2 + [[20 * KIB]])
-        self._rivalries = chance.sample(rivalries, chance.randint(1, len(rivalries)))
+        self._rivalries = chance.sample(theme.rivalries, chance.randint(1, len(theme.rivalries)))
         self._faults = _FAULTS + [Fault.flip_reply_bit()] * 4 * (chance.random() < 0.25)
         in_parts = chance.random() < 0.04
         # Half of a chunk can be kept only if that is 256 KiB.
@@ -88,11 +91,14 @@ class Stage(ExitStack):
         self.world = World(self.site, self.enter_context(tempfile.TemporaryDirectory()))
         self.path = self.world.path
         self._story = [f"{quirks} {options}, parts of {self.part_size}"]
+        self.cache = self._new_cache() if theme.forks or chance.random() < 0.15 else None
+        if theme.forks:  # The server would not know the token that a child gets for itself.
+            self._faults.remove(Fault.expire_token())
         self.clients = [self._new_client() for _ in range(3)]
         self._rival = self.site.client()
         self.fs = tffs.fsspec.TfgsFileSystem()
         """Like gfile and the command, it acts as the client whose step is running."""
-        self.readers, self.writers, self.ukeys = [], [], {}
+        self.readers, self.writers, self.local_copies, self.ukeys = [], [], [], {}
         self.operations = Counter()
         self.kind = None
         """Of the step that is running."""
@@ -108,6 +114,16 @@ class Stage(ExitStack):
         upload = "_upload" if "tffs_gcs._upload" in sys.modules else "_write.upload"
         self.enter_context(mock.patch(f"tffs_gcs.{upload}.FIRST_PART_BYTES", self.part_size))
 
+    def _new_cache(self):
+        """A process keeps each cache directory open for good, so its programs take the same."""
+        directory = _cache_directory(os.getpid())
+        size = self.random.choice(["200K", "2M", "1G", "1G"])
+        self.tell(f"a disk cache of {size}")
+        variables = {"TFFS_CACHE_DIR": directory, "TFFS_CACHE_SIZE": size}
+        self.enter_context(mock.patch.dict(os.environ, variables))
+        self.callback(shutil.rmtree, directory, ignore_errors=True)
+        return directory
+
     def _new_client(self):
         pick = self.random.choice
         settings = {
@@ -121,6 +137,7 @@ class Stage(ExitStack):
         env, plugin = tffs.Env(clock=self.site.clock), self.site.client(**settings)
         env.register_file_system("gs", plugin, replace=True).raise_if_error()
         tffs._env._default = env
+        self.site.logins[-1].refresh(None)
         self.tell(f"{self.site.logins[-1].user}: {settings}")
         return Client(env, plugin, self.site.logins[-1], settings)
 
@@ -172,7 +189,8 @@ class Stage(ExitStack):
         trace = self.world.run(client.login, action, mishaps, rivals)
         self.tell(trace)
         self._check_leftovers(trace)
-        client.saw_damage |= trace.met("flip_reply_bit")
+        for each in self.clients if self.cache else [client]:
+            each.saw_damage |= trace.met("flip_reply_bit")
         assert changes or not trace.changes, "it changed the bucket"
         client.wrote.update((change.name, int(self.world.step)) for change in trace.changes)
         return trace
@@ -213,6 +231,11 @@ class Stage(ExitStack):
             assert server.get("b", name) == kept + data, "a rival's write was lost"
 
         return Rival(name, act, skip, after, awaits)
+
+
+@functools.cache
+def _cache_directory(_process):
+    return tempfile.mkdtemp(prefix="tffs-simulation-")
 
 
 def _summary(trace):

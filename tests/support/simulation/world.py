@@ -45,12 +45,12 @@ class Mishap(NamedTuple):
 
 @dataclass(eq=False)
 class Rival:
-    """Changes `name` just before or after a request of the step.
+    """Changes `name`, or else the machine, just before or after a request of the step.
 
     Of the requests that `awaits` accepts, it lets `skip` pass. With None, it waits for a fault.
     """
 
-    name: str
+    name: str | None
     act: Callable
     skip: int | None
     after: bool
@@ -255,7 +255,7 @@ class _Referee:
                 rival.skip -= 1
             elif rival.skip == 0 or any(injection.fired for injection in self.injections):
                 self._rivals.remove(rival)
-                self.trace.contested.add(rival.name)
+                self.trace.contested |= {rival.name} - {None}
                 try:
                     rival.act()
                 except Exception as error:  # On the server's thread.
