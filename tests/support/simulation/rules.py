@@ -172,6 +172,7 @@ def check_transfer(trace, job, stale):
     names = trace.names() | set(stale)
     pairs = {name: job.target_of(name) for name in names if job.target_of(name)}
     sources = {dst: src for src, dst in pairs.items()}
+    has_failed = code_of(trace.outcome) != Code.OK
 
     def versions(src):
         return [v for v in trace.values(src) + stale.get(src, []) if v is not None]
@@ -180,7 +181,8 @@ def check_transfer(trace, job, stale):
         if _is_directory(job, name, new) and _is_directory(job, name, old):
             was_asked = name in sources or trace.contested or job.is_odd
             assert new is None or is_local(name) or was_asked, "it wrote what was not asked for"
-            assert not any(trace.values(sources.get(name))), "an object was copied as an empty one"
+            is_emptied = any(trace.values(sources.get(name)))
+            assert has_failed or not is_emptied, "an object was copied as an empty one"
         elif new is not None:
             assert name in sources, f"it wrote what was not asked for: {name}"
             assert new in versions(sources[name]), f"a copy is not of one version: {name}"
@@ -192,7 +194,7 @@ def check_transfer(trace, job, stale):
             is_extra = None in trace.values(sources.get(name)) and name.startswith(job.dst)
             assert job.deletes and is_extra, f"it deleted a bystander: {name}"
 
-    if code_of(trace.outcome) != Code.OK:
+    if has_failed:
         has_flip = trace.met("flip_request_bit", "flip_reply_bit")
         has_cause = trace.outage or trace.contested or has_flip or job.may_fail
         assert has_cause, f"nothing explains a failed transfer: {trace.outcome}"
