@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
-from tffs.plugin import split_scheme
+from tffs.plugin import Pattern, split_scheme
 from tffs_gcs._api.client import Client
 from tffs_gcs._write import gather, gather_exit
 
@@ -23,6 +23,7 @@ _SEE_NOTHING = {
     "open_write",
     "translate_name",
     "url",
+    "with_options",
     "with_settings",
     "write_whole",
 }
@@ -62,6 +63,8 @@ def _places(arguments: Iterable[object]) -> Iterator[str]:
     for argument in arguments:
         if isinstance(argument, str):
             yield split_scheme(argument)[1]
+        elif isinstance(argument, Pattern):
+            yield split_scheme(argument.text)[1]
         elif isinstance(argument, list | tuple):
             yield from _places(argument)
 
@@ -69,7 +72,7 @@ def _places(arguments: Iterable[object]) -> Iterator[str]:
 def _publish_visible(
     client: Client, backlogs: list[gather.Backlog], method: str, places: set[str]
 ) -> None:
-    if method == "glob":
+    if method in ("glob", "expand_pattern"):
         prefixes = tuple(re.split(r"[*?\[\\]", place, maxsplit=1)[0] for place in places)
     else:
         prefixes = tuple(place.removesuffix("/") + "/" for place in places)
