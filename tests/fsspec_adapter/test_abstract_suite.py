@@ -29,6 +29,11 @@ class Fixtures(abstract.AbstractFixtures):
             yield fs
 
     @pytest.fixture
+    def supports_empty_directories(self, request, fs):
+        """These two empty a directory that only came with its files, which a bucket then lacks."""
+        return "gs" not in fs.protocol or "with_same_name_prefix" not in request.node.name
+
+    @pytest.fixture
     def fs_path(self):
         return "b"
 

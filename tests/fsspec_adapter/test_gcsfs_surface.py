@@ -7,8 +7,10 @@ import urllib.request
 
 import fsspec
 import pytest
+from support.fsspec_state import registered
 
 from tffs.fsspec import GsFileSystem
+from tffs_ram import RamFileSystem
 
 
 @pytest.fixture
@@ -279,3 +281,97 @@ def test_a_calls_option_that_cannot_be_honoured_is_refused_by_name(any_fs):
         with pytest.raises(ValueError, match=word):
             call()
     assert any_fs.cat("b/*") == {"b/k": b"kept"}
+
+
+def test_attributes_set_on_a_file_are_stored(gs, server):
+    with gs.open("b/d/k", "wb", metadata={"a": "1"}) as f:
+        f.write(b"data")
+        f.metadata["b"] = "2"
+        f.content_type = "text/x-mine"
+        f.fixed_key_metadata = {"cache_control": "no-cache"}
+    stored = server.resource("b", "d/k")
+    assert (stored["contentType"], stored["cacheControl"]) == ("text/x-mine", "no-cache")
+    assert (stored["metadata"], server.get("b", "d/k")) == ({"a": "1", "b": "2"}, b"data")
+    assert (f.bucket, f.key, f.generation) == ("b", "d/k", stored["generation"])
+    assert f.url() == gs.url("b/d/k", generation=f.generation)
+    with gs.open("b/d/k", "w") as f:
+        f.metadata = {"c": "3"}
+    with gs.open("b/d/k") as f:
+        assert (f.metadata, f.bucket) == ({"c": "3"}, "b")
+
+
+def test_an_attribute_that_comes_too_late_is_refused(gs, server):
+    with gs.open("b/k", "wb") as f:
+        f.write(bytes(9 << 20))
+        with pytest.raises(OSError, match="setxattrs"):
+            f.content_type = "text/plain"
+        with pytest.raises(TypeError):
+            f.metadata["a"] = "1"
+    assert f.generation == server.resource("b", "k")["generation"]
+
+
+@pytest.mark.parametrize("any_fs", ["ram"], indirect=True)
+def test_so_is_one_that_the_store_lacks(any_fs):
+    with any_fs.open("b/k", "wb") as f, pytest.raises(ValueError, match="metadata"):
+        f.metadata = {"a": "1"}
+
+
+def test_content_types_are_guessed_as_by_gcsfs(gs, server, tmp_path):
+    for name in ("a.txt", "x.csv.gz", "bare"):
+        (tmp_path / name).write_bytes(b"")
+    gs.put(tmp_path / "a.txt", "b/1.json")
+    gs.put_file(tmp_path / "x.csv.gz", "b/2")
+    gs.put(tmp_path / "bare", "b/3.json")
+    gs.open("b/4 #.csv.gz", "wb").close()
+    kinds = [server.resource("b", name)["contentType"] for name in server.names("b")]
+    assert kinds == ["text/plain", "text/csv", "application/json", "text/csv"]
+
+
+def test_max_results_ends_a_listing_early(gs, server):
+    for number in range(2500):
+        server.put("b", f"d/{number:04}" + "/f" * (number == 1), b"")
+    assert gs.ls("b/d", max_results=3) == ["b/d/0000", "b/d/0001", "b/d/0002"]
+    assert len(server.requests) == 1
+    assert len(gs.ls("b/d", max_results=1020, detail=True)) == 1020
+    assert gs.ls("b/d/0000", max_results=1) == ["b/d/0000"]
+
+
+def test_find_with_a_prefix_leaves_out_the_top(gs, server):
+    for name in ("d/x/1", "d/y"):
+        server.put("b", name, b"")
+    assert gs.find("b/d", withdirs=True, prefix="x") == ["b/d/x", "b/d/x/1"]
+
+
+def test_call_and_credentials(gs, server):
+    server.put("b", "d/k", b"data")
+    server.grant("secret")
+    fs = fsspec.filesystem("gs", token="secret", requester_pays="payer", project="p")
+    listing = fs.call("GET", "b/{}/o", "b", prefix="d/", json_out=True)
+    assert [item["name"] for item in listing["items"]] == ["d/k"]
+    assert server.requests[-1].query["userProject"] == fs.requester_pays == "payer"
+    assert fs.call("GET", fs.url("b/d/k"))[1] == b"data"
+    fs.info("b/d/k")
+    fs.call("PATCH", "b/{}/o/{}", "b", "d/k", json={"metadata": {"a": "1"}})
+    assert fs.getxattr("b/d/k", "a") == "1"
+    with pytest.raises(FileNotFoundError):
+        fs.call("GET", "b/{}/o/{}", "b", "missing")
+    with pytest.raises(ValueError, match="sent only to"):
+        fs.call("GET", server.url.replace("127.0.0.1", "localhost") + "/storage/v1/b")
+    fs.credentials.apply(headers := {})
+    assert (fs.credentials.credentials.token, fs.credentials.project) == ("secret", "p")
+    assert list(headers.values()) == ["Bearer secret"] and not fs.on_google
+
+
+def test_the_class_serves_a_plugin_that_replaced_gcs(env):
+    env.register_file_system("gs", RamFileSystem(), replace=True).raise_if_error()
+    with registered("gs"):
+        fs = fsspec.filesystem("gcs")
+        assert type(fs) is GsFileSystem
+        with fs.transaction, fs.open("b/d/k.txt", "wb") as f:
+            f.write(b"data")
+        assert (fs.ls("b/d", max_results=1), fs.open("b/d/k.txt").read()) == (
+            ["b/d/k.txt"],
+            b"data",
+        )
+        with pytest.raises(OSError, match="RamFileSystem"):
+            fs.sign("b/d/k.txt")

@@ -45,7 +45,7 @@ def through_fsspec_open(fs):
         (lambda fs: [(fs.checksum(name), fs.modified(name)) for name in fs.find("b")], ["list"]),
         (lambda fs: fs.pipe("b/k", b"data"), ["insert"]),
         (lambda fs: fs.write_text("b/k", "data"), ["insert"]),
-        (through_fsspec_open, ["list", "insert"]),
+        (through_fsspec_open, ["insert"]),
     ],
 )
 def test_request_counts(gs, server, files, call, kinds):
@@ -59,7 +59,7 @@ def test_a_tree_costs_a_listing_and_a_request_a_file(gs, server, files, tmp_path
     server.requests.clear()
     gs.put(f"{tmp_path}/d/", "b/up", recursive=True)
     written = sorted(request.name for request in server.requests)
-    assert written == ["up/", "up/1", "up/2", "up/e/3"]
+    assert written == ["up/1", "up/2", "up/e/3"]
 
 
 def test_a_missing_bucket_is_no_empty_result(gs):
@@ -123,3 +123,34 @@ def test_a_failed_download_leaves_the_old_file(gs, server, tmp_path):
     with pytest.raises(PermissionError):
         gs.get("b/k", tmp_path)
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
+
+
+async def gathered(fs, names):
+    return await asyncio.gather(*map(fs._cat_file, names), return_exceptions=True)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda fs, names: fs.cat(names, start=1),
+        lambda fs, names: fs.cat(names, start=1, on_error="return"),
+        lambda fs, names: fs.cat_ranges(names, 0, 1),
+        lambda fs, names: fs.cat_ranges(names, 0, 1, on_error="return"),
+        lambda fs, names: fs.pipe(dict.fromkeys(names, b"")),
+        lambda fs, names: fs.sizes(names),
+        lambda fs, names: asyncio.run(gathered(fs, names)),
+    ],
+)
+def test_a_bulk_call_in_an_outage_costs_about_one_retry_schedule(gs, server, clock, call):
+    server.inject(Fault.status(503), times=None)
+    start = clock.now_nanos()
+    with pytest.raises(ConnectionError):
+        gs.cat_file("b/k")
+    one = clock.now_nanos() - start
+    try:
+        outcomes = call(gs, [f"b/{number}" for number in range(320)])
+    except ConnectionError as error:
+        outcomes = [error]
+    outcomes = outcomes.values() if isinstance(outcomes, dict) else outcomes
+    assert all(isinstance(outcome, ConnectionError) for outcome in outcomes)
+    assert clock.now_nanos() - start - one < 3 * one

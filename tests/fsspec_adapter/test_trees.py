@@ -1,7 +1,9 @@
 """Moving, deleting and transferring many files, beyond what fsspec's suite checks."""
 
 import io
+import os
 
+import fsspec
 import pytest
 from fsspec.callbacks import Callback
 
@@ -148,3 +150,47 @@ def test_callbacks_count_files_and_their_bytes(tree, tmp_path):
         assert sorted((b.size, b.value) for b in callback.branches) == [(1, 1), (5 << 20, 5 << 20)]
     tree.get_file("b/run/1", tmp_path / "one", callback=(callback := Callback()))
     assert callback.size == callback.value == 5 << 20
+
+
+def test_rm_takes_a_listing_as_it_came(tree):
+    tree.rm(tree.ls("b/run"))
+    assert tree.find("b/run", withdirs=True) == ["b/run", "b/run/d", "b/run/d/2"]
+    tree.rm(tree.find("b/run", withdirs=True))
+    assert tree.ls("b") == ["b/run2"]
+
+
+def test_only_directories_that_are_asked_for_or_empty_get_markers(gs, server, tmp_path):
+    with fsspec.open("gs://b/out/day/p.csv", "w") as f:
+        f.write("data")
+    gs.get_mapper("b/map")["x/y"] = b""
+    (tmp_path / "full").mkdir(), (tmp_path / "empty").mkdir()
+    (tmp_path / "full/f").write_bytes(b"")
+    gs.put(tmp_path, "b/up", recursive=True)
+    gs.copy("b/out", "b/copy", recursive=True)
+    gs.makedirs("b/asked", exist_ok=True)
+    files = ["copy/day/p.csv", "map/x/y", "out/day/p.csv", "up/full/f"]
+    assert server.names("b") == sorted([*files, "asked/", "up/empty/"])
+
+
+@pytest.mark.parametrize("source", ["/", "/*", "/**"])
+def test_a_pipe_among_the_files_is_skipped_with_a_warning(gs, server, tmp_path, caplog, source):
+    os.mkfifo(tmp_path / "pipe")
+    for name in "12":
+        (tmp_path / name).write_bytes(b"")
+    gs.put(f"{tmp_path}{source}", "b/up", recursive=True)
+    assert server.names("b") == ["up/1", "up/2"] and "/pipe" in caplog.text
+
+
+def test_an_object_that_cannot_be_carried_fails_the_call_after_the_rest(gs, server, tmp_path):
+    server.put("b", "t/d/", b"123456789")
+    server.put("b", "t/f", b"file")
+    with pytest.raises(OSError, match="t/d/"):
+        gs.get("b/t/", tmp_path, recursive=True)
+    assert (tmp_path / "f").read_bytes() == b"file"
+
+
+def test_mv_takes_a_directory_with_the_empty_object_of_its_name(gs, server):
+    server.put("b", "t", b"")
+    server.put("b", "t/f", b"file")
+    gs.mv("b/t", "b/u", recursive=True)
+    assert server.names("b") == ["u", "u/f"]

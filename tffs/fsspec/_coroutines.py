@@ -5,63 +5,25 @@ from __future__ import annotations
 import asyncio
 import contextvars
 import functools
-import queue
-import threading
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
-from tffs._base.fork import ForkAware
-from tffs._base.threads import Latch, run_cancellable, start_thread, together
+from tffs._base.pool import Pool
+from tffs._base.threads import Latch, run_cancellable, together
 
 R = TypeVar("R")
 
-_MAX_THREADS = 128
-_IDLE_SECONDS = 10
+
+class NoSession:
+    """Stands for gcsfs's HTTP session, which its users open and close by hand."""
+
+    async def close(self) -> None:
+        """The connections belong to the plugin, and outlive any one event loop."""
 
 
-class _Pool(ForkAware):
-    """Unlike `ThreadPoolExecutor`, it never delays exit, and works in a forked child."""
-
-    def __init__(self) -> None:
-        self._after_fork()
-        self._watch_forks()
-
-    def _after_fork(self) -> None:
-        self._jobs: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
-        self._lock = threading.Lock()  # Guards the two counts.
-        self._threads = 0
-        self._unfinished = 0
-
-    def submit(self, job: Callable[[], None]) -> None:
-        with self._lock:
-            self._unfinished += 1
-            if self._threads < min(self._unfinished, _MAX_THREADS):
-                self._threads += start_thread("tffs-async", self._work)
-            has_threads = self._threads > 0
-        if has_threads:
-            self._jobs.put(job)
-        else:  # At exit no thread can start.
-            self._run(job)
-
-    def _run(self, job: Callable[[], None]) -> None:
-        job()
-        with self._lock:
-            self._unfinished -= 1
-
-    def _work(self) -> None:
-        while True:
-            try:
-                self._run(self._jobs.get(timeout=_IDLE_SECONDS))
-            except queue.Empty:
-                with self._lock:
-                    if self._threads > self._unfinished:
-                        self._threads -= 1
-                        return
-
-
-_pool = _Pool()
+_pool = Pool("tffs-async", 128)
 _bulk_of: WeakKeyDictionary[asyncio.AbstractEventLoop, dict[object, Any]] = WeakKeyDictionary()
 
 

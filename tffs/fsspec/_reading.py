@@ -3,33 +3,49 @@
 from __future__ import annotations
 
 import functools
+import gzip
 import io
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from tffs._files.input import InputFile
-from tffs._plugins.handles import Reader
-from tffs.fsspec._names import Info
+from tffs._ops.location import Location
+from tffs._plugins.handles import FileStat, Reader
+from tffs.errors import AbortedError, NotFoundError
+from tffs.fsspec._callers import key_of_cached_blocks
+from tffs.fsspec._info import Info, key_of, version_of
+from tffs.fsspec._names import name_of
 from tffs.fsspec._options import Options
 
 if TYPE_CHECKING:
-    from tffs.fsspec._contents import Contents
+    from tffs.fsspec._adapter import TffsFileSystem
+
+_MEMBER_BYTES = 1 << 20
 
 
 class ReadFile(InputFile):
-    """Reads one version of a file. It leaves `read` alone, which has to stay quick."""
+    """Reads one version of a file, and so do its pickles, its facts and a block cache on it.
+
+    It leaves `read` alone, which has to stay quick.
+    """
 
     _cache: Any = None
 
     def __init__(
-        self, fs: Contents, path: str, reader: Reader, blocksize: int, options: Options
+        self,
+        fs: TffsFileSystem,
+        location: Location,
+        path: str,
+        blocksize: int,
+        reader: Reader | None = None,
     ) -> None:
-        super().__init__(reader, fs.unstrip_protocol(path))
+        self._source = reader or location.fs.open_read(location.path)
+        super().__init__(self._source, fs.unstrip_protocol(path))
         self.fs = fs
         self.path = path
         self.full_name = self.name
         self.blocksize = blocksize
-        self._source = reader
-        self._options = options
+        self._location = location
 
     if not TYPE_CHECKING:
         # blockcache assigns to it after closing. The getter stays in C: text files call it often.
@@ -45,49 +61,158 @@ class ReadFile(InputFile):
 
     @functools.cached_property
     def details(self) -> Info:
-        return self.fs.info(self.path, **self._options)
+        """Once the opened version is gone, only what the open has told."""
+        name, version = name_of(self._location), self._source.version or None
+        with suppress(NotFoundError):
+            stat = self._location.fs.describe(self._location.path)
+            if version not in (None, stat.version):
+                pinned = self.fs._locate(self.path, self._version_options())
+                stat = self.fs._current_stat(pinned)
+            if version in (None, stat.version):
+                return self.fs._info_of(name, stat._replace(length=self.size))
+        info = self.fs._info_of(name, FileStat(self.size, 0, False, version))
+        del info["mtime"]
+        return info
 
     def info(self) -> Info:
         return self.details
+
+    def _version_options(self) -> Options:
+        """The options that name the opened version, if the store can keep old ones."""
+        return Options()
+
+    @functools.cached_property
+    def _version(self) -> object:
+        """Without the plugin's word, the best to be had is how the file looks now."""
+        return self._source.version or version_of(self.fs._current_stat(self._location))
+
+    def _read_from(self, reader: Reader) -> None:
+        position = self.tell()
+        self._replaced = self.detach()  # It would close its reader if it were dropped.
+        super().__init__(reader, self.full_name)
+        self.seek(position)
+
+    def _undo_decoding(self) -> None:
+        """For a caller with a gzip decoder of its own, which must not meet decoded bytes."""
+        fs, path = self._location
+        if self._source.read(0, 2) != b"\x1f\x8b" and fs.describe(path).is_encoded:
+            self._source = _GzipFraming(self._source)
+            self._read_from(self._source)
 
     def _fetch_range(self, start: int, end: int) -> bytes:
         return self._source.read(start, max(0, end - start))
 
     @property
     def cache(self) -> Any:
-        """One of fsspec's caches, if blockcache has put one here to be read through."""
+        """The cache that blockcache has put here to be read through, if any."""
         return self._cache
 
     @cache.setter
     def cache(self, cache: Any) -> None:
-        position, self._cache = self.tell(), cache
-        super().__init__(_CacheReader(cache, self.detach()), self.full_name)
-        self.seek(position)
+        cache.multi_fetcher = None  # It reads by name, and so whichever version is there.
+        kept_for = key_of_cached_blocks()
+        if kept_for not in (None, key_of(name_of(self._location), self._version)) and cache.blocks:
+            remedy = "blockcache holds blocks of an older version; clear it, or set check_files"
+            cache.fetcher = _Replaced(f"{self.name}; {remedy}").read
+        self._cache = cache
+        self._read_from(_CacheReader(cache, self._source))
 
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
         # Not `__reduce__`: on Python 3.13.0 BufferedReader's own `__reduce_ex__` refuses first.
-        return _reopen, (self.fs, self.path, self.blocksize, self._options, self.tell())
+        arguments = self.fs, self.path, self.blocksize, dict(self._version_options()), self.tell()
+        return _reopen, (*arguments, self._version, isinstance(self._source, _GzipFraming))
 
     def __repr__(self) -> str:
         return f"<File-like object {type(self.fs).__name__}, {self.path}>"
 
 
-def _reopen(fs: Contents, path: str, blocksize: int, options: Options, position: int) -> Any:
-    file = fs.open(path, "rb", blocksize, **options)
+def _reopen(
+    fs: TffsFileSystem,
+    path: str,
+    blocksize: int,
+    options: dict[str, Any],
+    position: int,
+    version: object = None,
+    is_framed: bool = False,
+) -> ReadFile:
+    """If that version is gone, the first read fails, as it would on the file that was pickled."""
+    file: ReadFile | None = None
+    with suppress(NotFoundError):
+        file = fs._open(path, "rb", blocksize, **options)
+    if file is None or version not in (None, file._version):
+        cause = f"{fs.unstrip_protocol(path)}; it was replaced or deleted after it was opened"
+        gone = _Replaced(f"{cause}; reopen it to read what is there now")
+        file = ReadFile(fs, fs._locate(path), path, blocksize, gone)
+        file._version = version
+    elif is_framed:
+        file._undo_decoding()
     file.seek(position)
     return file
 
 
-class _CacheReader(Reader):
-    def __init__(self, cache: Any, raw: io.RawIOBase) -> None:
-        self._cache = cache
-        self._raw = raw
+class _Replaced(Reader):
+    def __init__(self, message: str) -> None:
+        self._message = message
 
     def read(self, offset: int, n: int) -> bytes:
-        return bytes(self._cache._fetch(offset, min(offset + n, self.size())))
+        raise AbortedError(self._message)
+
+    def size(self) -> int:
+        raise AbortedError(self._message)
+
+
+class _CacheReader(Reader):
+    def __init__(self, cache: Any, source: Reader) -> None:
+        self._cache = cache
+        self._source = source
+
+    def read(self, offset: int, n: int) -> bytes:
+        cache, end = self._cache, min(offset + n, self.size())
+        held = getattr(cache, "blocks", set())
+        missing = set(range(offset // cache.blocksize, end // cache.blocksize + 1)) - held
+        try:
+            return bytes(cache._fetch(offset, end))
+        except BaseException:
+            held -= missing  # It marks blocks before it has them, and would serve zeros.
+            raise
 
     def size(self) -> int:
         return int(self._cache.size)
 
     def close(self) -> None:
-        self._raw.close()
+        self._source.close()
+
+
+class _GzipFraming(Reader):
+    """Decoded bytes as a gzip stream again, since a store may not hand out the stored one.
+
+    Nothing is compressed, so all members but the last have one length, and any offset is found.
+    """
+
+    def __init__(self, decoded: Reader) -> None:
+        self.version = decoded.version
+        self._decoded = decoded
+        self._step = len(_framed(bytes(_MEMBER_BYTES)))
+        self._last = -1, b""
+
+    def read(self, offset: int, n: int) -> bytes:
+        result = io.BytesIO()
+        while (left := n - result.tell()) > 0:
+            index, start = divmod(offset + result.tell(), self._step)
+            if (last := self._last)[0] != index:
+                data = self._decoded.read(index * _MEMBER_BYTES, _MEMBER_BYTES)
+                last = self._last = index, _framed(data)
+            if not result.write(last[1][start : start + left]):
+                break
+        return result.getvalue()
+
+    def size(self) -> int:
+        members, rest = divmod(self._decoded.size(), _MEMBER_BYTES)
+        return members * self._step + len(_framed(bytes(rest)))
+
+    def close(self) -> None:
+        self._decoded.close()
+
+
+def _framed(data: bytes) -> bytes:
+    return gzip.compress(data, 0, mtime=0) if data else b""

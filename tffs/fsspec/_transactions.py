@@ -13,10 +13,10 @@ import fsspec.transaction
 
 from tffs._files.callers import is_failure
 from tffs._files.spool import SpoolWriter
+from tffs._ops.location import Location
 from tffs._ops.transfer import pour
 from tffs._plugins.handles import WriteMode, Writer
 from tffs.errors import AbortedError
-from tffs.fsspec._names import Place
 from tffs.fsspec._writing import WriteFile
 
 # Dask, zarr and `asyncio.to_thread` carry this into the threads that work for their caller.
@@ -134,11 +134,11 @@ def _pool_of(thread: threading.Thread) -> object:
     return arguments[0] if is_worker and arguments else None
 
 
-def deferred_writer(place: Place, mode: WriteMode) -> Writer:
+def deferred_writer(target: Location, mode: WriteMode) -> Writer:
     """Keeps a deferred file from a plugin whose writers may show their bytes at once."""
 
     def publish(spool: IO[bytes], mode: WriteMode) -> None:
-        place.make_parents()
-        pour(iter(lambda: spool.read(8 << 20), b""), place.plugin.open_write(place.url, mode))
+        target.make_parents()
+        pour(iter(lambda: spool.read(8 << 20), b""), target.fs.open_write(target.path, mode))
 
-    return SpoolWriter(publish, place.url, mode)
+    return SpoolWriter(publish, target.path, mode)

@@ -12,12 +12,16 @@ from typing import TYPE_CHECKING, Any
 
 from tffs._files.callers import is_failure
 from tffs._files.output import OutputFile
+from tffs._ops.location import Location
 from tffs._plugins.handles import WriteMode, Writer
 from tffs.errors import AbortedError, InvalidArgumentError, OpError
-from tffs.fsspec._names import Names, Place
+from tffs.fsspec._names import name_of
+from tffs.fsspec._options import Options
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
+
+    from tffs.fsspec._adapter import TffsFileSystem
 
 Codec = Callable[..., Any]
 
@@ -37,13 +41,26 @@ def logging_denials() -> Iterator[None]:
         raise
 
 
+def _option(name: str) -> property:
+    """An option of `open` that is also an attribute of the file, as in gcsfs."""
+    return property(
+        lambda file: file._get_option(name), lambda file, value: file._set_option(name, value)
+    )
+
+
 class WriteFile(OutputFile):
     """Without `autocommit`, only `commit` publishes it: dropped or left open, it is aborted."""
 
+    acl = _option("acl")
+    content_type = _option("content_type")
+    fixed_key_metadata = _option("fixed_key_metadata")
+    kms_key_name = _option("kms_key_name")
+    metadata = _option("metadata")
+
     def __init__(
         self,
-        fs: Names,
-        place: Place,
+        fs: TffsFileSystem,
+        target: Location,
         mode: WriteMode,
         writer: Writer,
         *,
@@ -51,13 +68,13 @@ class WriteFile(OutputFile):
         codec: Codec | None = None,
     ) -> None:
         self.fs = fs
-        self.path = place.name
-        self.full_name = place.url
+        self.path = name_of(target)
+        self.full_name = target.path
         self.blocksize: int = fs.blocksize
         self.autocommit = autocommit
         self._codec = codec
         self._opened_by = threading.current_thread()
-        super().__init__(place.plugin, place.url, mode, self._compressing(writer))
+        super().__init__(*target, mode, self._compressing(writer))
 
     @property
     def loc(self) -> int:
@@ -74,6 +91,12 @@ class WriteFile(OutputFile):
 
     def discard(self) -> None:
         self._in_turn(self._discard)
+
+    def _get_option(self, name: str) -> Any:
+        return None
+
+    def _set_option(self, name: str, value: object) -> None:
+        self.fs._refuse(Options({name: value}), Options.WRITING)
 
     def _commit(self) -> None:
         self.autocommit = True
@@ -123,6 +146,9 @@ class WriteFile(OutputFile):
 class TextWriteFile(io.TextIOWrapper):
     """Holds no text back, so the file under it decides alone what is published, and when."""
 
+    acl, content_type, metadata = WriteFile.acl, WriteFile.content_type, WriteFile.metadata
+    fixed_key_metadata, kms_key_name = WriteFile.fixed_key_metadata, WriteFile.kms_key_name
+
     def __init__(self, file: WriteFile, **text_options: Any) -> None:
         # Only on a seekable file does Python write a byte order mark once, at the start.
         vars(file)["seekable"] = lambda: True
@@ -135,6 +161,7 @@ class TextWriteFile(io.TextIOWrapper):
             del vars(file)["seekable"]
         self._file = file
         self.commit, self.discard, self.abort = file.commit, file.discard, file.abort
+        self._get_option, self._set_option = file._get_option, file._set_option
 
     def __exit__(
         self,

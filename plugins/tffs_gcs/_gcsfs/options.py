@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import mimetypes
 import os
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
+from urllib.parse import quote
 
 from tffs.errors import InvalidArgumentError
-from tffs.fsspec._options import Options, as_bool, as_number, check_choice, given, refuse
+from tffs.fsspec import TffsFileSystem
+
+Options: TypeAlias = TffsFileSystem._Options
+
+SCOPES = {"read_only", "read_write", "full_control"}
 
 # Later entries win, so gcsfs's overall `timeout` yields to the more exact names.
 _SETTING_OF = {
@@ -24,6 +30,7 @@ _SETTING_OF = {
             "connect_timeout",
             "credentials",
             "endpoint",
+            "gather_appends",
             "idle_timeout",
             "max_retries",
             "project",
@@ -62,8 +69,10 @@ _VERSIONED = re.compile(r"([^/]+/.+)(?:#|\?generation=)([0-9]+)#?", re.DOTALL)
 
 def plugin_settings(options: Options) -> dict[str, Any]:
     """The settings that the constructor's options ask for. The plugin checks their values."""
-    refuse(options, _FOREIGN_IDENTITY, "use token, endpoint_url or requester_pays")
+    options.refuse(_FOREIGN_IDENTITY, "use token, endpoint_url or requester_pays")
     check_consistency(options)
+    if options.get("access") not in (None, *SCOPES):
+        raise InvalidArgumentError(f"access must be one of {SCOPES}")
     settings = _session_settings(options.get("session_kwargs") or {})
     if project := os.environ.get("GCSFS_DEFAULT_PROJECT"):
         settings["project"] = project
@@ -72,10 +81,7 @@ def plugin_settings(options: Options) -> dict[str, Any]:
     for option, setting in _SETTING_OF.items():
         if (value := options.get(option)) is not None:
             settings[setting] = value
-    if (
-        as_bool("anon", options.get("anon"))
-        and settings.setdefault("credentials", "anon") != "anon"
-    ):
+    if options.flag("anon") and settings.setdefault("credentials", "anon") != "anon":
         raise InvalidArgumentError("the options 'anon' and 'token' contradict each other")
     if hasattr(timeouts := settings.get("request_timeout"), "sock_read"):
         del settings["request_timeout"]
@@ -85,15 +91,14 @@ def plugin_settings(options: Options) -> dict[str, Any]:
 
 def check_consistency(options: Options) -> None:
     """Every level gets the same check, CRC32C, so the option only has to be a known one."""
-    level = options.get("consistency") or "none"
-    check_choice("consistency", level, ("none", "size", "md5", "crc32c"))
+    options.choice("consistency", ("none", "size", "md5", "crc32c"), "none")
 
 
 def _metadata_age(options: Options) -> float:
-    if not as_bool("use_listings_cache", options.get("use_listings_cache", True)):
+    if not options.flag("use_listings_cache", True):
         return 0
-    limits = given(options, ("cache_timeout", "listings_expiry_time"))
-    return min((as_number(*limit) for limit in limits.items()), default=_DEFAULT_STAT_AGE)
+    limits = options.given(("cache_timeout", "listings_expiry_time"))
+    return min(map(options.number, limits), default=_DEFAULT_STAT_AGE)
 
 
 def _session_settings(session: object) -> dict[str, Any]:
@@ -105,7 +110,7 @@ def _session_settings(session: object) -> dict[str, Any]:
             f"tffs cannot honour session_kwargs[{name!r}], as it does not use aiohttp; "
             "it has the options proxy, ca_bundle and requests_timeout"
         )
-    return {known[name]: value for name, value in given(session, known).items()}
+    return {known[name]: value for name, value in Options(session).given(known).items()}
 
 
 def _aiohttp_timeouts(timeouts: Any) -> dict[str, Any]:
@@ -120,11 +125,19 @@ def _aiohttp_timeouts(timeouts: Any) -> dict[str, Any]:
 def object_fields(options: Options) -> dict[str, Any]:
     """The fields of a GCS object that a write's options set."""
     names = {"content_type": "contentType", "kms_key_name": "kmsKeyName", "metadata": "metadata"}
-    fields = {names[name]: value for name, value in given(options, names).items()}
+    fields = {names[name]: value for name, value in options.given(names).items()}
     for key, value in (options.get("fixed_key_metadata") or {}).items():
-        check_choice("a key of fixed_key_metadata", key, _FIXED_KEYS)
+        if key not in _FIXED_KEYS:
+            raise InvalidArgumentError(
+                f"a key of fixed_key_metadata must be one of {', '.join(_FIXED_KEYS)}, not {key!r}"
+            )
         fields[_FIXED_KEYS[key]] = value
     return fields
+
+
+def guessed_type(path: str) -> str | None:
+    """As in gcsfs, `x.csv.gz` has the type of what it holds."""
+    return mimetypes.guess_type("/" + quote(path.rpartition("/")[2], errors="replace"))[0]
 
 
 def split_generation(name: str) -> tuple[str, str | None]:

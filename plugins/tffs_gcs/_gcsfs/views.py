@@ -1,73 +1,28 @@
-"""What the adapter needs of the GCS plugin beyond `FileSystem`, and views built on that.
+"""Filesystems that show one generation, part of a listing, or the buckets.
 
-A view is a `FileSystem` that shows one generation, part of a listing, or the buckets. With
-one in a `Place`, the rest of the adapter need not know of these things.
+With one of them in a `Location`, the adapter need not know of these things.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Protocol
+from collections.abc import Iterable
 
-from tffs._base.paths import as_directory
-from tffs._plugins.filesystem import FileSystem
-from tffs._plugins.handles import DIRECTORY, FileStat, Reader, WriteMode, Writer
+from tffs import FileStat, FileSystem, Reader, WriteMode, Writer
 from tffs.errors import InvalidArgumentError, NotFoundError, OpError, UnimplementedError
+from tffs.plugin import DIRECTORY, as_directory
+from tffs_gcs._filesystem import GcsFileSystem
+from tffs_gcs._gcsfs.calls import GcsfsCalls
+from tffs_gcs._gcsfs.options import split_generation
 
 ROOT = "gs://"
 
 
-class Native(Protocol):
-    """The calls that only GCS has. They take whole `gs://` paths."""
-
-    def open_read(self, path: str, generation: int) -> Reader: ...
-    def describe(self, path: str, generation: int) -> FileStat: ...
-    def delete_generation(self, path: str, generation: int) -> None: ...
-    def copy_generation(self, src: str, generation: int, dst: str) -> None: ...
-    def open_write(
-        self,
-        path: str,
-        mode: WriteMode,
-        *,
-        attributes: Mapping[str, Any] | None = None,
-        acl: str | None = None,
-        if_generation_match: int | None = None,
-        size: int = 0,
-    ) -> Writer: ...
-    def update_metadata(self, path: str, fields: Mapping[str, Any]) -> FileStat: ...
-    def compose(self, path: str, sources: Sequence[str], acl: str | None = None) -> None: ...
-    def list_prefix(
-        self, path: str, prefix: str = "", versions: bool = False
-    ) -> Iterable[tuple[str, FileStat]]: ...
-    def url(self, path: str) -> str: ...
-    def signed_url(self, path: str, expiration: Any, **options: Any) -> str: ...
-    def list_buckets(self) -> list[tuple[str, FileStat]]: ...
-    def create_bucket(
-        self,
-        name: str,
-        *,
-        location: str | None = None,
-        acl: str | None = None,
-        default_acl: str | None = None,
-        fields: Mapping[str, Any] | None = None,
-    ) -> None: ...
-    def delete_bucket(self, name: str) -> None: ...
-    def invalidate(self, path: str) -> None: ...
-
-
-class Gcs(Protocol):
-    @property
-    def native(self) -> Native: ...
-    def with_settings(self, **settings: Any) -> FileSystem: ...
-
-
-def as_gcs(plugin: Any) -> Gcs:
-    if not hasattr(plugin, "native"):
+def as_gcs(plugin: FileSystem) -> GcsFileSystem:
+    if not isinstance(plugin, GcsFileSystem):
         raise UnimplementedError(
             f"gs:// is served by {type(plugin).__name__}, which lacks GCS's own calls and options"
         )
-    gcs: Gcs = plugin
-    return gcs
+    return plugin
 
 
 class _View(FileSystem):
@@ -78,8 +33,11 @@ class _View(FileSystem):
 
     def __init__(self, plugin: FileSystem) -> None:
         self.concurrency = plugin.concurrency
-        self._plugin = plugin
-        self._native = as_gcs(plugin).native
+        self._plugin = as_gcs(plugin)
+        self._native = self._plugin.native
+
+    def canonical(self, path: str) -> str:
+        return self._plugin.canonical(path)
 
     def stat(self, path: str) -> FileStat:
         return self._plugin.describe(path)
@@ -127,7 +85,10 @@ class Buckets(_View):
 class Generation(_View):
     """One generation of an object."""
 
-    _why_unchangeable = "a generation can be read, copied or deleted, but not changed or moved"
+    _why_unchangeable = (
+        "Cannot move to specific object generation, nor from one, nor write one; "
+        "it can be read, copied or deleted"
+    )
 
     def __init__(self, plugin: FileSystem, generation: int) -> None:
         super().__init__(plugin)
@@ -154,30 +115,48 @@ class Generation(_View):
 
 
 class Narrowed(_View):
-    """The names under `top` that start with `prefix`; with `versions`, as `name#generation`."""
+    """The names under `top` that start with `prefix`; with `versions`, as `name#generation`.
 
-    _why_unchangeable = "'prefix' and 'versions' are options for listing only"
+    If `most` is not 0, a listing stops soon after so many.
+    """
 
-    def __init__(self, plugin: FileSystem, top: str, prefix: str, versions: bool) -> None:
+    _why_unchangeable = "'prefix', 'versions' and 'max_results' are options for listing only"
+
+    def __init__(
+        self, plugin: FileSystem, top: str, prefix: str, versions: bool, most: int
+    ) -> None:
         super().__init__(plugin)
         self._top = as_directory(top)
         self._prefix = prefix
-        self.versions = versions
+        self._versions = versions
+        self._most = most
+
+    def bucket_of(self, path: str) -> str:
+        return self._plugin.bucket_of(path)
+
+    def open_read(self, path: str) -> Reader:
+        name, generation = split_generation(path.removeprefix(ROOT))
+        return self._native.open_read(*((ROOT + name, generation) if self._versions else (path,)))
 
     def list_dir(self, path: str) -> Iterable[tuple[str, FileStat]]:
         prefix = self._prefix if as_directory(path) == self._top else ""
-        entries = self._native.list_prefix(path, prefix, self.versions)
-        if not self.versions:
-            return entries
-        return [(n if s.is_directory else f"{n}#{s.version}", s) for n, s in entries]
+        if self._versions:
+            entries = self._native.list_prefix(path, prefix, True)
+            return [(n if s.is_directory else f"{n}#{s.version}", s) for n, s in entries]
+        first = self._most and GcsfsCalls(self._plugin).list_first(path, prefix, self._most)
+        return first or self._native.list_prefix(path, prefix)
 
-    def versions_of(self, path: str) -> list[FileStat]:
-        """Every generation of one object."""
+    def versions_of(self, path: str) -> dict[str, FileStat]:
+        """Every generation of one object, by its name in fsspec."""
         directory, _, name = path.rpartition("/")
-        if not name or not directory.startswith(ROOT):  # A directory, or a bucket.
-            return []
+        if not self._versions or not name or not directory.startswith(ROOT):
+            return {}
         try:
             entries = list(self._native.list_prefix(directory, name, True))
         except (NotFoundError, NotADirectoryError):
-            return []
-        return [stat for found, stat in entries if found == name and not stat.is_directory]
+            return {}
+        return {
+            f"{path.removeprefix(ROOT)}#{stat.version}": stat
+            for found, stat in entries
+            if found == name and not stat.is_directory
+        }

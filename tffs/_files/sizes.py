@@ -1,0 +1,33 @@
+"""The size of a file as a reader meets it, which for an encoded file is not the stored one."""
+
+from __future__ import annotations
+
+from contextlib import closing
+
+from tffs._plugins.filesystem import FileSystem
+from tffs._plugins.handles import FileStat
+from tffs.errors import DataLossError, PermissionDeniedError
+
+_REMEMBERED = 4096
+_decoded_sizes: dict[tuple[object, ...], int] = {}
+
+
+def as_read(fs: FileSystem, path: str, stat: FileStat) -> FileStat:
+    """`stat` with the length that reading gives. An encoded file is read through to learn it.
+
+    One that cannot be read keeps its stored length, since no bytes can contradict that.
+    """
+    if not stat.is_encoded:
+        return stat
+    key = path, *stat[:4], stat.crc32c
+    if (size := _decoded_sizes.get(key)) is None:
+        try:
+            with closing(fs.open_read(path)) as reader:
+                size = reader.size()
+        except (DataLossError, PermissionDeniedError):
+            return stat
+        if len(_decoded_sizes) >= _REMEMBERED:
+            _decoded_sizes.clear()
+        if stat.version is not None and reader.version == stat.version:
+            _decoded_sizes[key] = size
+    return stat._replace(length=size)
