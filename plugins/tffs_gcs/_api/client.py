@@ -246,9 +246,14 @@ def _cleanup_seconds() -> float:
     return grace_left() if _is_in_a_hurry() else _CLEANUP_SECONDS
 
 
+def _quoted(text: str) -> str:
+    """Most values are plain words, and `quote` takes a twentieth of a small request's time."""
+    return text if text.isascii() and text.isalnum() else quote(text, safe="")
+
+
 def with_query(url: str, query: Mapping[str, object]) -> str:
     pairs = [
-        f"{name}={quote(str(value), safe='')}" if value != "" else name
+        f"{name}={_quoted(str(value))}" if value != "" else name
         for name, value in query.items()
         if value is not None
     ]
