@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from tffs import Clock, FileStat, FileSystem, Reader, WriteMode, Writer
+from tffs._files.sizes import as_read
 from tffs.errors import AlreadyExistsError, NotFoundError, OpError, PermissionDeniedError
 from tffs.plugin import (
     DIRECTORY,
@@ -152,7 +153,7 @@ class GcsFileSystem(FileSystem):
         stat = self._stat(path)
         if stat.is_directory:
             raise errno_error(errno.EISDIR, path)
-        return stat.length
+        return as_read(self, path, stat).length
 
     def list_dir(self, path: str) -> list[tuple[str, FileStat]]:
         return _directories.list_level(self._client, parse(path))
