@@ -96,7 +96,7 @@ class _Slot:
     def note_progress(self, now: float) -> None:
         transfer, exchange = self.transfer, self.exchange
         was_connecting = not exchange.sent
-        exchange.sent = exchange.sent or transfer.was_sent()
+        exchange.sent = transfer.was_sent()
         progress = transfer.bytes_sent(), transfer.bytes_received()
         if was_connecting or progress != exchange.progress:
             exchange.progress, self._active_at = progress, now
@@ -141,6 +141,8 @@ class CurlLoop:
         if self._closed:
             self._fail_inbox()
         elif bell := self._bell:
+            # Always, even if the inbox was not empty: this may be a signal handler that has
+            # interrupted another `submit` before it rang.
             bell.ring()
 
     def stop(self) -> None:

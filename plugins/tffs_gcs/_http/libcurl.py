@@ -155,6 +155,7 @@ class Transfer:
         self._error = ctypes.create_string_buffer(256)
         self._sent = (c_int64 * 16)()  # Room for a pthread_mutex_t.
         _mutex_init(self._sent, None)
+        self._was_sent = False
         multi.transfers.add(self)
         self._set(_OPT_ERRORBUFFER, self._error)
         # When a reused connection dies, libcurl quietly sends the request again. The server may
@@ -197,8 +198,9 @@ class Transfer:
     def end(self) -> tuple[bytes, bytes]:
         """Stop. Returns the reply's header lines, and its body unless that went to a buffer."""
         _multi_remove(self._multi.handle, self.handle)
-        _mutex_trylock(self._sent)  # Only a mutex that is held may be unlocked.
-        _mutex_unlock(self._sent)
+        if self.was_sent():
+            self._was_sent = False
+            _mutex_unlock(self._sent)
         return self.disown()
 
     def disown(self) -> tuple[bytes, bytes]:
@@ -217,10 +219,11 @@ class Transfer:
         self._multi.transfers.discard(self)
 
     def was_sent(self) -> bool:
-        if _mutex_trylock(self._sent):
-            return True
-        _mutex_unlock(self._sent)
-        return False
+        if not self._was_sent:
+            self._was_sent = _mutex_trylock(self._sent) != 0
+            if not self._was_sent:
+                _mutex_unlock(self._sent)
+        return self._was_sent
 
     def bytes_sent(self) -> int:
         return self._info(pycurl.SIZE_UPLOAD_T, c_int64()) if self._upload else 0
