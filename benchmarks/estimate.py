@@ -57,6 +57,6 @@ def minutes(
         if once_if_slower:
             repeated = close_contenders(times, once_if_slower, workload.limits)
         for each, time in times.items():
-            total += (_START + time) * (repeats if each in repeated else 1)
+            total += (_START + time) * (repeats if each in repeated and not workload.once else 1)
             total += _START + _WARM_UP * time if workload.job.lists else 0
     return total / 60

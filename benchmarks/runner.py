@@ -97,7 +97,7 @@ def race(
         racing = [each for each, entry in entries.items() if "runs" in entry]
         if track.job.kind in ("stream", "whole", "write"):
             _touch_memory(min(2 * track.job.size, 1024) * MIB)
-        for turn in range(repeats):
+        for turn in range(1 if WORKLOADS[name].once else repeats):
             # Each round starts with another contender.
             for contender in racing[turn:] + racing[:turn]:
                 try:

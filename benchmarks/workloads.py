@@ -33,6 +33,7 @@ class Workload:
     limits: tuple[Limit, ...] = ()
     tls: bool = False
     busy: bool = False  # Whether a thread of the client computes in pure Python all the while.
+    once: bool = False  # It is long, and judged by counts that do not vary.
     network: Mapping[str, float] = field(default_factory=dict)  # Changes to the in-region model.
 
     def scaled_job(self, scale: float) -> jobs.Job:
@@ -112,7 +113,7 @@ FURTHER = {
     ),
     "http": Workload("256 MiB from an `http://` URL, through gfile", jobs.Http(256), None, ALONE),
     "many-handles": Workload(
-        "1,000 open files of 2 MiB, read in turn", jobs.ManyHandles(1000), None, ALONE
+        "1,000 open files of 2 MiB, read in turn", jobs.ManyHandles(1000), None, ALONE, once=True
     ),
     "glob-deep": Workload(
         "`tree/**/part-007.rec` in the tree",
