@@ -8,7 +8,7 @@ import resource
 import sys
 import time
 
-FREE_DESCRIPTORS = "close some files, or raise the limit with `ulimit -n`"
+TOO_MANY_FILES = "too many open files: close some, or raise the limit with `ulimit -n`"
 _ALWAYS_ALLOWED = 2
 _SHARE = 3  # Connections get one in this many of the descriptors that the program does not use.
 _PLENTY = 768
@@ -37,7 +37,7 @@ class ConnectionLimit:
             return ""
         self.connections = self._open = _ALWAYS_ALLOWED
         self._counted_at = time.monotonic()
-        return f"; the process has too many open files: {FREE_DESCRIPTORS}"
+        return f"; {TOO_MANY_FILES}"
 
     def _count(self) -> None:
         free = _free_descriptors(_PLENTY)

@@ -83,6 +83,8 @@ _mutex_unlock = _bind(_libc, "pthread_mutex_unlock", c_int, _P)
 _read = _bind(_libc, "read", ctypes.c_ssize_t, c_int, _P, c_size_t)
 _write = _bind(_libc, "write", ctypes.c_ssize_t, c_int, c_char_p, c_size_t)
 _get_buffer = _bind(ctypes.pythonapi, "PyObject_GetBuffer", c_int, py_object, _P, c_int)
+# `ctypes.string_at` cuts its size to 32 bits.
+_new_bytes = _bind(ctypes.pythonapi, "PyBytes_FromStringAndSize", py_object, _P, ctypes.c_ssize_t)
 _release_buffer = _bind(ctypes.pythonapi, "PyBuffer_Release", None, _P)
 
 
@@ -96,7 +98,7 @@ def _address(view: memoryview, flags: int = 0) -> int:
     """Valid while `view` lives. Raises `BufferError` unless its bytes lie in one piece."""
     py_buffer = (c_void_p * 16)()  # Room for a Py_buffer, whose first field is the address.
     _get_buffer(view, py_buffer, flags)
-    address: int = py_buffer[0]
+    address: int = py_buffer[0] or 0
     _release_buffer(py_buffer)
     return address
 
@@ -134,10 +136,15 @@ class _Stream:
         file, self.file = self.file, 0
         if not file:
             return b""
-        _fclose(file)
-        self._view = None
+        failed = _fclose(file)
+        if self._view is not None:
+            self._view = None
+            return b""
         try:
-            return ctypes.string_at(self._data, self._size.value) if self._data else b""
+            if failed or not self._data:
+                raise MemoryError("there is no memory for a reply")
+            data: bytes = _new_bytes(self._data, self._size.value)
+            return data
         finally:
             _free(self._data)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import sys
 import threading
@@ -9,7 +10,7 @@ import weakref
 
 from tffs.plugin import finally_call, this_thread
 from tffs_gcs._http.curl_loop import CurlLoop, threads_are_green
-from tffs_gcs._http.descriptors import FREE_DESCRIPTORS
+from tffs_gcs._http.descriptors import TOO_MANY_FILES
 from tffs_gcs._http.exchange import Exchange
 from tffs_gcs._http.link import Link
 
@@ -41,8 +42,12 @@ class Transport:
                 loop.submit(exchange)
                 loop.run(until=lambda: exchange.done)
         except BaseException as error:
-            if exchange.stop is None and isinstance(error, OSError):  # Out of descriptors.
-                exchange.finish(f"{error.strerror}; {FREE_DESCRIPTORS}")
+            if (
+                isinstance(error, OSError)
+                and error.errno in (errno.EMFILE, errno.ENFILE)
+                and exchange.stop is None
+            ):
+                exchange.finish(TOO_MANY_FILES)
                 return
             exchange.cancel()  # Ctrl-C, before the caller has anything to cancel.
             if exchange.stop is None:
