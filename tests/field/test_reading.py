@@ -108,7 +108,7 @@ def test_a_whole_read_never_mixes_generations(door, server, tmp_path, call):
 def test_gzip_encoded_objects_are_decoded(door, read, server, content, always_inflate):
     server.quirks = Quirks(always_inflate=always_inflate)
     server.put("b", "k", gzip.compress(content), content_encoding="gzip")
-    assert door.size("k") != len(content)
+    assert door.size("k") == len(content)
     assert read("k") == read("k") == content
 
 
