@@ -73,7 +73,7 @@ def _publish_visible(
     client: Client, backlogs: list[gather.Backlog], method: str, places: set[str]
 ) -> None:
     if method in ("glob", "expand_pattern"):
-        prefixes = tuple(re.split(r"[*?\[\\]", place, maxsplit=1)[0] for place in places)
+        prefixes = tuple(re.split(r"[*?{\[\\]", place, maxsplit=1)[0] for place in places)
     else:
         prefixes = tuple(place.removesuffix("/") + "/" for place in places)
     named, seen = [], []

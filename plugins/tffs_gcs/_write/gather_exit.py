@@ -7,7 +7,7 @@ import signal
 import sys
 import threading
 
-from tffs._files.exit import call_at_exit
+from tffs.plugin import call_at_exit
 from tffs_gcs._write import gather
 
 _finished_pid = 0
