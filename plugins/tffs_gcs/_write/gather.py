@@ -7,6 +7,7 @@ any moment, and Ctrl-C cannot cut a publication short and leave its outcome unkn
 
 from __future__ import annotations
 
+import copy
 import functools
 import threading
 import weakref
@@ -60,7 +61,9 @@ class Backlog(ForkAware):
         self.start: int | None = None
         # The first failure that nobody has been told of.
         self.failure: OpError | None = None
-        self._has_lost_bytes = False
+        # The latest failure that cost bytes, told or not.
+        self.last_loss: OpError | None = None
+        self._has_untold_loss = False
         self._turn = threading.Lock()
         self.postpone()
 
@@ -90,24 +93,23 @@ class Backlog(ForkAware):
                 self.keep()
 
     def take_failure(self) -> OpError | None:
-        failure, self.failure, self._has_lost_bytes = self.failure, None, False
+        failure, self.failure, self._has_untold_loss = self.failure, None, False
         return failure
 
     def raise_failure(self) -> None:
         if (failure := self.take_failure()) is not None:
             raise failure
 
-    def publish(self) -> None:
-        """Send all that is gathered, on this thread. A failure is left in `failure`."""
+    def publish(self) -> OpError | None:
+        """Send all that is gathered, on this thread. A failure is also left in `failure`."""
         _thread.is_publishing = True
         try:
             with self._turn:
-                if self.data:
-                    self._send(bytes(self.data))
+                return self._send(bytes(self.data)) if self.data else None
         finally:
             _thread.is_publishing = False
 
-    def _send(self, batch: bytes) -> None:
+    def _send(self, batch: bytes) -> OpError | None:
         count, writer = len(batch), None
         try:
             writer = self.open_writer()
@@ -116,19 +118,21 @@ class Backlog(ForkAware):
         except BaseException as error:
             if writer is not None:
                 writer.abort()
-            self._fail(count, error)
+            failure = self._fail(count, error)
             if not isinstance(error, OpError):
                 raise
+            return failure
         else:
             end = writer.initial_size() + count
             del self.data[:count]
             self.start = end
-            if not self._has_lost_bytes:
+            if not self._has_untold_loss:
                 self.failure = None
+            return None
         finally:
             self.postpone()
 
-    def _fail(self, count: int, error: BaseException) -> None:
+    def _fail(self, count: int, error: BaseException) -> OpError:
         kind = type(error) if isinstance(error, OpError) else UnknownError
         # Only these two prove that nothing was written and that another try may succeed.
         is_kept = kind in (UnavailableError, AbortedError)
@@ -140,12 +144,13 @@ class Backlog(ForkAware):
             kind = FailedPreconditionError
         cause = (str(error) or repr(error)).removeprefix(f"{self.path}; ")
         failure = kind(f"{self.path}; {count} bytes of gathered appends {outcome}: {cause}")
-        if not self._has_lost_bytes:
-            self.failure, self._has_lost_bytes = failure, not is_kept
+        if not self._has_untold_loss:
+            self.failure, self._has_untold_loss = failure, not is_kept
         if not is_kept:
             del self.data[:count]
-            self.start = None
+            self.start, self.last_loss = None, copy.copy(failure)
             log.error("%s", failure)  # The next call may be far off, or swallow the error.
+        return copy.copy(failure)
 
 
 class _ThreadState(threading.local):
@@ -244,31 +249,41 @@ def can_wait() -> bool:
     return not (_thread.is_publishing or this_thread.serves_io)
 
 
-def publish(chosen: Sequence[Backlog]) -> None:
-    """Publish now, and wait. Failures stay with their backlogs."""
+def publish(chosen: Sequence[Backlog]) -> OpError | None:
+    """Publish now, wait, and give the first failure. Each also stays with its backlog."""
     waiting = [backlog for backlog in chosen if backlog.data]
     if not waiting or not can_wait():
-        return
+        return None
     done = Latch()
+    outcomes: list[OpError | None] = []
 
     def work() -> None:
         try:
-            parallel_map(Backlog.publish, waiting, CONCURRENCY)
+            outcomes.extend(parallel_map(Backlog.publish, waiting, CONCURRENCY))
         finally:
             done.set()
 
     if not start_thread("tffs-gather", work):
         work()
     done.wait()
+    return next(filter(None, outcomes), None)
+
+
+def require_published(chosen: Sequence[Backlog], named: Sequence[Backlog]) -> None:
+    """Publish or raise. A call takes over the failures only of the backlogs that it `named`."""
+    failure = publish(chosen)
+    for backlog in named:
+        backlog.raise_failure()
+    if failure is not None:
+        raise failure
 
 
 def publish_name(client: Client, name: Name) -> None:
     """Call before any write to a name that is not gathered, so that it lands in its turn."""
     backlog = _find(key_of(client, name))
     if backlog is not None and can_wait():
-        publish([backlog])
+        require_published([backlog], [backlog])
         backlog.start = None
-        backlog.raise_failure()
 
 
 def warn_of_throttling(client: Client, name: Name) -> None:

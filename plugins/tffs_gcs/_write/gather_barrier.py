@@ -76,29 +76,19 @@ def _publish_visible(
         prefixes = tuple(re.split(r"[*?{\[\\]", place, maxsplit=1)[0] for place in places)
     else:
         prefixes = tuple(place.removesuffix("/") + "/" for place in places)
-    named, seen = [], []
-    for backlog in backlogs:
-        endpoint, place = backlog.key
-        if endpoint != client.settings.endpoint:
-            continue
+    sees_file = method not in _SEE_NAMES
+    sees_tree = sees_file and method not in _SEE_ONE_FILE
+
+    def is_seen(backlog: gather.Backlog) -> bool:
+        place = backlog.key[1]
         is_below = place.startswith(prefixes)
-        if place in places:
-            named.append(backlog)
-            is_seen = method not in _SEE_NAMES
-        else:
-            is_seen = is_below and method not in _SEE_NAMES and method not in _SEE_ONE_FILE
         if not backlog.start:  # The object may be new, and a file above a path is in its way.
-            is_seen |= is_below or any(prefix.startswith(f"{place}/") for prefix in prefixes)
-        if is_seen:
-            seen.append(backlog)
-    earlier = [backlog.failure for backlog in seen]
-    gather.publish(seen)
-    if method not in _SEE_NAMES and method not in _SEE_ONE_FILE:
+            return is_below or any(prefix.startswith(f"{place}/") for prefix in prefixes)
+        return (sees_file and place in places) or (sees_tree and is_below)
+
+    here = [backlog for backlog in backlogs if backlog.key[0] == client.settings.endpoint]
+    seen = list(filter(is_seen, here))
+    gather.require_published(seen, [backlog for backlog in here if backlog.key[1] in places])
+    if sees_tree:
         for backlog in seen:
             backlog.start = None  # The call may replace or remove the object.
-    for backlog in named:
-        backlog.raise_failure()
-    # A call on a directory fails too, but leaves the failure for the next call on the name.
-    for backlog, failure in zip(seen, earlier, strict=True):
-        if (new := backlog.failure) is not None and new is not failure:
-            raise type(new)(str(new))

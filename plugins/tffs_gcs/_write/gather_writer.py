@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 
 from tffs import WriteMode, Writer
@@ -38,6 +39,7 @@ class GatheringWriter(Writer):
         self._backlog = backlog = gather.backlog_of(client, target.name, self._open_plain)
         self._unflushed = bytearray()
         self._stream: Writer | None = None
+        self._known_loss = backlog.last_loss
         self._take_over()
         start = backlog.start
         if start is None:
@@ -109,5 +111,10 @@ class GatheringWriter(Writer):
         return self._stream
 
     def _publish(self) -> None:
-        gather.publish([self._backlog])
-        self._backlog.raise_failure()
+        backlog = self._backlog
+        gather.require_published([backlog], [backlog])
+        # Another caller may have been told of a loss that took this writer's bytes too.
+        loss = backlog.last_loss
+        if loss is not None and loss is not self._known_loss:
+            self._known_loss = loss
+            raise copy.copy(loss)
