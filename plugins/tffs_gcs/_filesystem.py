@@ -29,13 +29,11 @@ from tffs_gcs._api.metadata import stat_object
 from tffs_gcs._api.names import Name, parse, parse_file
 from tffs_gcs._api.session import Session
 from tffs_gcs._auth.credentials import Credentials
-from tffs_gcs._changes import delete as _delete
-from tffs_gcs._changes import move as _move
-from tffs_gcs._changes import trees as _tree
-from tffs_gcs._listing import directories as _directories
-from tffs_gcs._listing import glob as _glob
+from tffs_gcs._changes import delete, move, trees
+from tffs_gcs._listing import glob
+from tffs_gcs._listing.directories import exists, first_entries, list_level, list_tree
 from tffs_gcs._native import NativeCalls
-from tffs_gcs._read import one_shot as _one_shot
+from tffs_gcs._read import one_shot
 from tffs_gcs._write.gather_barrier import sees_gathered_appends
 
 
@@ -131,12 +129,12 @@ class GcsFileSystem(FileSystem):
                 stat = stat_object(self._client, name, time=time, details=details)
             except PermissionDeniedError:  # A grant on the prefix `d/` does not cover the name `d`.
                 with suppress(PermissionDeniedError):
-                    if _directories.first_entries(self._client, name, 1):
+                    if first_entries(self._client, name, 1):
                         return DIRECTORY
                 raise
             if stat is not None:
                 return stat
-        if not _directories.exists(self._client, name):
+        if not exists(self._client, name):
             raise errno_error(errno.ENOENT, path)
         return DIRECTORY
 
@@ -156,22 +154,22 @@ class GcsFileSystem(FileSystem):
         return as_read(self, path, stat).length
 
     def list_dir(self, path: str) -> list[tuple[str, FileStat]]:
-        return _directories.list_level(self._client, parse(path))
+        return list_level(self._client, parse(path))
 
     def list_recursive(
         self, path: str, *, directories: bool = False, details: bool = False
     ) -> Iterator[tuple[str, FileStat]]:
-        return _directories.list_tree(self._client, parse(path), directories, details)
+        return list_tree(self._client, parse(path), directories, details)
 
     def glob(self, pattern: str) -> Mapping[str, FileStat]:
         # A literal last part is looked up by `stat`, but no cache may decide what is listed.
-        return _glob.glob(self.with_settings(stat_cache_max_age=0), self._client, pattern)
+        return glob.glob(self.with_settings(stat_cache_max_age=0), self._client, pattern)
 
     def expand_pattern(
         self, pattern: Pattern, *, details: bool = False
     ) -> Iterable[tuple[str, FileStat]]:
         uncached = self.with_settings(stat_cache_max_age=0)
-        return _glob.expand(uncached, self._client, pattern, details)
+        return glob.expand(uncached, self._client, pattern, details)
 
     def with_options(self, **options: Any) -> FileSystem:
         from tffs_gcs._options import with_options  # That module builds on this one.
@@ -182,10 +180,10 @@ class GcsFileSystem(FileSystem):
         return self._native.open_read(path)
 
     def read_file(self, path: str, start: int = 0, end: int | None = None) -> bytes:
-        return _one_shot.read_file(self._client, parse_file(path), start, end)
+        return one_shot.read_file(self._client, parse_file(path), start, end)
 
     def read_files(self, paths: Sequence[str]) -> list[bytes | OpError]:
-        return _one_shot.read_files(self._client, paths)
+        return one_shot.read_files(self._client, paths)
 
     def open_write(self, path: str, mode: WriteMode) -> Writer:
         return self._native.open_write(path, mode)
@@ -201,7 +199,7 @@ class GcsFileSystem(FileSystem):
         self._native.write_transfer(path, transfer, overwrite)
 
     def create_dir(self, path: str) -> None:
-        _tree.create_dir(self._client, parse(path))
+        trees.create_dir(self._client, parse(path))
 
     def make_dirs(self, path: str) -> None:
         # Looking first spares read-only users a denial, and markers GCS's limit on rewrites.
@@ -222,36 +220,36 @@ class GcsFileSystem(FileSystem):
             name = name.sibling(name.key.rstrip("/").rpartition("/")[0])
         for directory in reversed(missing):
             with suppress(AlreadyExistsError):
-                _tree.create_dir(self._client, directory)
+                trees.create_dir(self._client, directory)
 
     def delete_file(self, path: str) -> None:
-        _delete.delete_file(self._client, parse_file(path))
+        delete.delete_file(self._client, parse_file(path))
 
     def delete_files(self, paths: Sequence[str]) -> list[OpError | None]:
-        return _delete.delete_files(self._client, paths)
+        return delete.delete_files(self._client, paths)
 
     def delete_versions(self, files: Sequence[tuple[str, str]]) -> list[OpError | None]:
-        return _delete.delete_versions(self._client, files)
+        return delete.delete_versions(self._client, files)
 
     def delete_dir(self, path: str) -> None:
-        _delete.delete_dir(self._client, parse(path))
+        delete.delete_dir(self._client, parse(path))
 
     def delete_recursively(self, path: str) -> None:
-        _delete.delete_tree(self._client, parse(path))
+        delete.delete_tree(self._client, parse(path))
 
     def copy_file(self, src: str, dst: str, *, overwrite: bool = True) -> None:
         source, target = parse_file(src), parse_file(dst)
         if not is_onto_itself(self, src, dst, overwrite):
-            _move.copy(self._client, source, target, overwrite)
+            move.copy(self._client, source, target, overwrite)
 
     def rename_file(self, src: str, dst: str, *, overwrite: bool = True) -> None:
         source, target = parse_file(src), parse_file(dst)
         if not is_onto_itself(self, src, dst, overwrite):
-            _move.move(self._client, source, target, overwrite)
+            move.move(self._client, source, target, overwrite)
 
     def rename_dir(self, src: str, dst: str) -> None:
         if check_dir_rename(self, src, dst):
-            _tree.rename_dir(self._client, parse(src), parse(dst))
+            trees.rename_dir(self._client, parse(src), parse(dst))
 
     def diagnose(self, path: str, report: Callable[[Finding], None]) -> None:
         from tffs_gcs._doctor.examination import examine

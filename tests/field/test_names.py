@@ -43,8 +43,8 @@ def test_names_are_literal_in_every_kind_of_request(door, server, name, move):
     door.write(f"d/{name}", data)
     with door.open(f"d/{name}", "ab") as file:
         file.write(b"!")
-    door.copy(f"d/{name}", f"d/{name}/{name}")
     door.move(f"d/{name}", f"d/moved{name}")
+    door.copy(f"d/moved{name}", f"d/{name}/{name}")
     door.move_tree("d", "e")
     keys = sorted([f"e/{name}/{name}", f"e/moved{name}"])
     assert server.names("b") == sorted(door.walk_files("e")) == keys

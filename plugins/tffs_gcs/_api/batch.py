@@ -16,6 +16,8 @@ from tffs_gcs._api.retry import Doubt, Transient, unknown_outcome
 MAX_CALLS = 100
 _FEATURE = "batch call"
 _WORKERS_WITHOUT_BATCH = 8
+# So few failures in a batch are the fault of their objects, and are retried one by one.
+_FEW_FAILURES = 2
 
 
 class Batch:
@@ -28,7 +30,8 @@ class Batch:
         self._changes = any(call.changes for call in calls)
         self._results: dict[int, Reply | OpError] = {}
         self._first: Pending | None = None
-        # Whether the server answered every call at the first attempt.
+        self._doubt = Doubt()
+        # Whether the server answered nearly every call at the first attempt.
         self.went_well = True
         if len(calls) > 1 and not client.lacks(_FEATURE):
             try:
@@ -40,15 +43,21 @@ class Batch:
         if self._first is not None:
             self._first.cancel()
 
-    def results(self) -> list[Reply | OpError]:
-        """The reply to each call, or the error of one whose retries ran out."""
-        client = self._client
-        doubt = Doubt()
+    def wait(self) -> bool:
+        """Wait for the batch request, and retry it. False if calls are left to go one by one."""
         if self._first is not None:
             try:
-                doubt = client.retrier.run(self._path, self._attempt, changes=self._changes)
+                self._doubt = self._client.retrier.run(
+                    self._path, self._attempt, changes=self._changes
+                )
             except OpError as error:
                 self._fail_unanswered(error)
+        return len(self._results) == len(self._calls)
+
+    def results(self) -> list[Reply | OpError]:
+        """The reply to each call, or the error of one whose retries ran out."""
+        self.wait()
+        client, doubt = self._client, self._doubt
         rest = self._unanswered()
         singles = parallel_map(
             returning_errors(client.call), [self._calls[i] for i in rest], _WORKERS_WITHOUT_BATCH
@@ -108,9 +117,10 @@ class Batch:
                 except Transient as transient:
                     doubt.add(transient)
                     failure = transient
-        if len(self._results) > answered:
+        is_alive = len(self._results) > answered
+        if is_alive:
             self._client.retrier.answered(self._path, self._changes)
-        if failure is not None:
+        if failure is not None and not (is_alive and len(self._unanswered()) <= _FEW_FAILURES):
             raise failure
         return doubt
 

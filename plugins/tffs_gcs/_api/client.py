@@ -44,7 +44,7 @@ class Client:
         self.session = session
         self.retrier = Retrier(settings, clock, session.counters)
         self.denied_layouts: set[str] = set()  # Buckets whose layout this identity may not see.
-        self.denied_folders: set[str] = set()  # Buckets whose folders it may not get or list.
+        self.denied_folders: set[str] = set()  # Buckets where it may list objects but not folders.
         self._route = Route(
             settings.connect_timeout, settings.idle_timeout, settings.proxy, settings.ca_bundle
         )

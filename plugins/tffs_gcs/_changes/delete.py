@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import errno
 import functools
+import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import groupby
 
+from tffs._ops.location import deepest_first
 from tffs.errors import (
     AbortedError,
     CancelledError,
@@ -75,30 +76,49 @@ def _batches_of(groups: Iterable[list[Call]]) -> Iterator[list[Call]]:
             yield group[start : start + MAX_CALLS]
 
 
-def _in_batches(client: Client, calls: Iterable[list[Call]]) -> Iterator[Reply | OpError]:
-    """The outcome of each call, in order. Batches start as soon as their calls are known."""
-    running: deque[Batch] = deque()
-    window, growth = _FIRST_BATCHES_IN_FLIGHT, _BATCHES_IN_FLIGHT
+def _in_batches(
+    client: Client, calls: Iterable[list[Call]]
+) -> Iterator[tuple[int, Reply | OpError]]:
+    """Each call's number and outcome, in any order. Batches start once their calls are known."""
+    # Each batch is kept with the number of its first call.
+    running: deque[tuple[int, Batch]] = deque()
+    put_off: deque[tuple[int, Batch]] = deque()  # So that one hot name does not hold up the rest.
+    window, growth, number = _FIRST_BATCHES_IN_FLIGHT, _BATCHES_IN_FLIGHT, 0
+
+    def finish(batches: deque[tuple[int, Batch]]) -> Iterator[tuple[int, Reply | OpError]]:
+        while batches:
+            first, batch = batches.popleft()
+            yield from enumerate(batch.results(), first)
+
     try:
         for batch_calls in _batches_of(calls):
             while len(running) >= window:
-                oldest = running.popleft()
-                yield from oldest.results()
+                first, oldest = running.popleft()
+                if oldest.wait() or len(put_off) >= _BATCHES_IN_FLIGHT:
+                    yield from enumerate(oldest.results(), first)
+                else:
+                    put_off.append((first, oldest))
                 if oldest.went_well:
                     window = min(window + growth, _BATCHES_IN_FLIGHT)
                 else:
                     window, growth = max(1, window // 2), 1
-            running.append(Batch(client, batch_calls, batch_calls[0].path))
-        while running:
-            yield from running.popleft().results()
+            running.append((number, Batch(client, batch_calls, batch_calls[0].path)))
+            number += len(batch_calls)
+        yield from finish(running)
+        yield from finish(put_off)
     except OpError as error:
         # A delete that is merely cancelled might land after the caller has heard of the failure.
-        while running and not isinstance(error, CancelledError):
-            yield from running.popleft().results()
+        if not isinstance(error, CancelledError):
+            yield from finish(running)
         raise
     finally:
-        for batch in running:
+        for _, batch in running:
             batch.cancel()
+
+
+def _in_order(client: Client, calls: list[Call]) -> list[Reply | OpError]:
+    outcomes = dict(_in_batches(client, [calls]))
+    return [outcomes[number] for number in range(len(calls))]
 
 
 def _interpret(read: Callable[[Reply], object], outcome: Reply | OpError) -> object:
@@ -117,14 +137,14 @@ def delete_files(client: Client, paths: Sequence[str]) -> list[OpError | None]:
             names.append(parsed)
     found = []
     with changing(client, *names):
-        lookups = _in_batches(client, [[get_call(name) for name in names]])
+        lookups = _in_order(client, [get_call(name) for name in names])
         for name, outcome in zip(names, lookups, strict=True):
             resource = _interpret(resource_in, outcome)
             if isinstance(resource, dict):
                 found.append((name, generation_of(resource)))
             elif isinstance(resource, OpError):
                 results[name.path] = resource
-        deletes = _in_batches(client, [[_delete_call(*entry) for entry in found]])
+        deletes = _in_order(client, [_delete_call(*entry) for entry in found])
         for (name, _), outcome in zip(found, deletes, strict=True):
             if removed := _interpret(_removed, outcome):
                 results[name.path] = removed if isinstance(removed, OpError) else None
@@ -152,7 +172,7 @@ def delete_versions(client: Client, files: Sequence[tuple[str, str]]) -> list[Op
             names[index] = name
     with changing(client, *names.values()):
         calls = [_delete_call(name, files[index][1]) for index, name in names.items()]
-        for index, outcome in zip(names, _in_batches(client, [calls]), strict=True):
+        for index, outcome in zip(names, _in_order(client, calls), strict=True):
             results[index] = outcome if isinstance(outcome, OpError) else _refusal(outcome)
     return results
 
@@ -200,7 +220,8 @@ def delete_tree(client: Client, root: Name) -> None:
     """Delete a file, a directory or both. An object that is written meanwhile may stay."""
     as_file = None if root.is_directory_name else client.start(get_call(root))
     layout = folders.Layout(client, root, insist=True)
-    in_flight: deque[Name] = deque()
+    in_flight: dict[int, Name] = {}
+    numbers = itertools.count()
 
     def calls() -> Iterator[list[Call]]:
         query = {"fields": "nextPageToken,items(name,generation)"}
@@ -208,29 +229,29 @@ def delete_tree(client: Client, root: Name) -> None:
         for page in Listing(client, root, root.prefix, query):
             names = [root.sibling(item["name"]) for item in page.items]
             is_directory = is_directory or bool(names)
-            in_flight.extend(names)
+            in_flight.update((next(numbers), name) for name in names)
             yield list(map(_delete_call, names, map(generation_of, page.items)))
         reply = None if as_file is None else as_file.result()
         if reply is None or (is_directory and reply.status == 403):
             return  # A grant on the prefix `d/` does not cover the name `d`.
         if resource := resource_in(reply):
-            in_flight.append(root)
+            in_flight[next(numbers)] = root
             yield [_delete_call(root, generation_of(resource))]
 
     files: list[OpError] = []
     dirs: list[OpError] = []
-    count = 0
+    found_any = False
     try:
-        for count, outcome in enumerate(_in_batches(client, calls()), 1):  # noqa: B007
-            name = in_flight.popleft()
+        for number, outcome in _in_batches(client, calls()):
+            name, found_any = in_flight.pop(number), True
             forget(client, name)
             if isinstance(error := _interpret(_removed, outcome), OpError):
                 (dirs if name.is_directory_name else files).append(error)
     finally:
-        for name in in_flight:
+        for name in in_flight.values():
             forget(client, name)
     keys = list(folders.below(client, root)) if layout.is_hierarchical() else []
-    if not count and not keys and root.key:
+    if not found_any and not keys and root.key:
         raise errno_error(errno.ENOENT, root.path)
     raise_undeleted(files, dirs + delete_folders(client, root, keys))
 
@@ -239,7 +260,7 @@ def delete_folders(client: Client, bucket: Name, keys: Sequence[str]) -> list[Op
     """Delete empty folders, the deepest first, and return the failures."""
     failures: list[OpError] = []
     delete = returning_errors(functools.partial(folders.delete, client))
-    for _, level in groupby(sorted(keys, key=_depth, reverse=True), _depth):
+    for level in deepest_first(keys):
         failures += [
             e
             for e in parallel_map(delete, map(bucket.sibling, level), CONCURRENCY)
@@ -254,7 +275,3 @@ def delete_folders(client: Client, bucket: Name, keys: Sequence[str]) -> list[Op
             )
             return []
     return failures
-
-
-def _depth(key: str) -> int:
-    return key.count("/")

@@ -40,6 +40,8 @@ def create_dir(client: Client, directory: Name) -> None:
         except PermissionDeniedError:  # Writing a marker makes the folder too.
             if folders.exists(client, directory):
                 raise already_exists(directory) from None
+            if directory.bucket not in client.denied_folders:
+                raise
     marker = parse(f"gs://{directory.bucket}/{directory.prefix}")._replace(path=directory.path)
     try:
         insert(client, Target(marker, {}).guarded("0"), b"")

@@ -69,9 +69,8 @@ def exists(client: Client, folder: Name) -> bool:
         return False
     reply = client.call(Call("GET", _url(folder), folder.path))
     if reply.status == 403:
-        client.denied_folders.add(folder.bucket)
         key = folder.prefix[:-1]
-        return folder.prefix in _listed(client, folder, key, stop=f"{key}0")
+        return folder.prefix in _listed(client, folder, key, stop=f"{key}0")  # "0" follows "/".
     return reply.status != 400 and resource_in(reply) is not None  # 400: no folder has that name.
 
 
@@ -84,7 +83,6 @@ def below(client: Client, folder: Name) -> Iterator[str]:
         for item in paged(client, Call("GET", f"{folder.bucket_url}/folders", folder.path, query)):
             yield item["name"]
     except PermissionDeniedError:
-        client.denied_folders.add(folder.bucket)
         level = [folder.prefix] if not folder.key or exists(client, folder) else []
         while level:
             yield from filter(None, level)
@@ -95,9 +93,10 @@ def below(client: Client, folder: Name) -> Iterator[str]:
 
 
 def _listed(client: Client, folder: Name, prefix: str, stop: str | None = None) -> Iterator[str]:
-    """The folders that a listing of objects shows. It needs no permission on folders."""
+    """The folders that a listing of objects shows, for a caller who may not ask for folders."""
     query = {**ONE_LEVEL, "fields": "nextPageToken,prefixes,items(name)"}
     for page in Listing(client, folder, prefix, query, serial=True):
+        client.denied_folders.add(folder.bucket)
         yield from page.prefixes
         if stop and max([*page.prefixes, *(i["name"] for i in page.items)], default="") >= stop:
             return
