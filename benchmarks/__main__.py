@@ -55,6 +55,7 @@ def _parse(argv: list[str] | None) -> argparse.Namespace:
     add("--estimate", action="store_true", help="only say how long the run would take")
     add("--json", type=Path, metavar="FILE", help="save every run here, after each workload")
     add("--chart", type=Path, metavar="FILE", help="draw the main and busy workloads as an SVG")
+    add("--page", type=Path, metavar="FILE", help="renew the marked tables of this Markdown file")
     add(
         "--load",
         nargs="+",
@@ -68,7 +69,7 @@ def _parse(argv: list[str] | None) -> argparse.Namespace:
         parser.error("--repeats and --scale must be positive")
     if options.once_if_slower is not None and not options.once_if_slower >= 1:
         parser.error("--once-if-slower must be 1 or more")
-    for path in options.load:
+    for path in filter(None, (*options.load, options.page)):
         if not path.is_file():
             parser.error(f"there is no file {path}")
     if options.checkout and not (options.checkout / "tffs" / "__init__.py").is_file():
@@ -139,6 +140,8 @@ def main(argv: list[str] | None = None) -> int:
             return 0
         results = _run(plan, options)
     print(report.markdown(results))
+    if options.page:
+        report.fill_in(options.page, report.sections(results))
     if options.chart:
         chart.draw(results, options.chart)
     races = results["workloads"].values()

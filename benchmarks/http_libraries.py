@@ -19,6 +19,7 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -32,7 +33,7 @@ from tffs_gcs._http.transport import Transport
 
 from .clients.base import BUCKET, KIB, MIB
 from .jobs import SMALL_FILE, digest, pieces
-from .report import number, table
+from .report import fill_in, number, table
 from .stage import Stage, open_stage
 from .worker import start_busy_thread
 
@@ -215,6 +216,7 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.http_libraries", description=__doc__)
     parser.add_argument("--repeats", type=int, default=5, help="runs for each median (default: 5)")
     parser.add_argument("--scale", type=float, default=1, help="run this share, and extrapolate")
+    parser.add_argument("--page", type=Path, help="renew the marked table of this Markdown file")
     parser.add_argument("--worker", nargs=5, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.worker:
@@ -235,7 +237,9 @@ def main() -> None:
         rows.append([library, *(number(statistics.median(figure)) for figure in figures[:-1])])
     header = [title for job in JOBS for title in (f"{job}: s", "CPU s")][:-1]
     print(f"Medians of {options.repeats} at scale {options.scale:g}, on a modelled network.\n")
-    print(table(["Library", *header], rows))
+    print(text := table(["Library", *header], rows))
+    if options.page:
+        fill_in(options.page, {"HTTP libraries": text})
 
 
 if __name__ == "__main__":

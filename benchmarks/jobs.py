@@ -33,7 +33,10 @@ def digest(chunks: Iterable[Any]) -> list[int]:
     length = crc = 0
     for chunk in chunks:
         length += len(chunk)
-        crc = google_crc32c.extend(crc, chunk)
+        # For 1 MiB or more, `extend` gives up the GIL: beside a busy thread, a wait of 5 ms.
+        view = memoryview(chunk)
+        for start in range(0, len(view), MIB // 2):
+            crc = google_crc32c.extend(crc, view[start : start + MIB // 2])
     return [length, crc]
 
 

@@ -1,6 +1,7 @@
 """Saved results as Markdown."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from .clients import CHECKOUT, CLIENTS, PEERS, TUNED, TUNED_PEERS
@@ -22,12 +23,14 @@ def number(value: float | None) -> str:
     return f"{value:,.{3 if value < 0.1 else 2 if value < 10 else 1}f}"
 
 
-def markdown(results: Json) -> str:
+def sections(results: Json) -> dict[str, str]:
     races = results["workloads"]
     main = {name: race for name, race in races.items() if name in MAIN}
-    sections = {
-        "Seconds, with every client at its defaults": main and _defaults(main),
-        "Seconds, with the peers tuned": main and _tuned(main),
+    return {
+        "This run": _method(results),
+        "Seconds, with every client at its defaults": _defaults(main) if main else "",
+        "Costs, beside the best peer": _details(main, only_best=True) if main else "",
+        "Seconds, with the peers tuned": _tuned(main),
         "Seconds, while Python is busy": _busy(races),
         "Against the other checkout": _checkout(races),
         "Further targets": _further(races),
@@ -35,8 +38,21 @@ def markdown(results: Json) -> str:
         "Notes": "\n".join(_notes(races)),
         "Every figure": _details(races),
     }
-    parts = [f"### {title}\n\n{body}" for title, body in sections.items() if body]
-    return "\n\n".join([_method(results), *parts])
+
+
+def markdown(results: Json) -> str:
+    parts = sections(results).items()
+    return "\n\n".join(f"### {title}\n\n{body}" for title, body in parts if body)
+
+
+def fill_in(path: Path, bodies: dict[str, str]) -> None:
+    """In a Markdown file, put each body between `<!-- ITS TITLE -->` and `<!-- end -->`."""
+    page = path.read_text()
+    for title, body in bodies.items():
+        before, start, rest = page.partition(f"<!-- {title} -->")
+        if start and body:
+            page = f"{before}{start}\n\n{body}\n\n{rest[rest.index('<!-- end -->') :]}"
+    path.write_text(page)
 
 
 def _method(results: Json) -> str:
@@ -152,7 +168,7 @@ def _notes(races: Json) -> Iterator[str]:
             yield f"- {name} {client.note}."
 
 
-def _details(races: Json) -> str:
+def _details(races: Json, *, only_best: bool = False) -> str:
     columns: dict[str, tuple[str, Callable[[Any], str]]] = {
         "CPU s": ("cpu", number),
         "Peak MiB": ("memory", lambda size: f"{size / MIB:,.0f}"),
@@ -161,6 +177,8 @@ def _details(races: Json) -> str:
     }
     rows = []
     for name, contender, entry in _entries(races):
+        if only_best and contender not in ("tffs", best_peer(races[name])[0]):
+            continue
         if times := [run["seconds"] for run in entry.get("runs", ())]:
             race, spread = races[name], f"{number(min(times))} to {number(max(times))}"
             figures = [show(median(race, contender, key)) for key, show in columns.values()]

@@ -24,8 +24,21 @@ def test_command_saves_results_and_reports_them_again(load, tmp_path, capsys):
 
     contenders = json.loads(saved.read_text())["workloads"]["small-loop"]["contenders"]
     assert [entry["runs"][0]["bytes_read"] for entry in contenders.values()] == [16 << 10] * 2
-    assert main(["--load", str(saved)]) == 0
+    page = tmp_path / "page.md"
+    page.write_text("Before\n<!-- Every figure -->\nold\n<!-- end -->\nAfter")
+    assert main(["--load", str(saved), "--page", str(page)]) == 0
     assert capsys.readouterr().out == printed
+    figures = printed.partition("### Every figure")[2]
+    assert page.read_text() == f"Before\n<!-- Every figure -->{figures}\n<!-- end -->\nAfter"
+
+
+def test_another_checkout_runs_its_own_code(load, tmp_path, monkeypatch, capsys):
+    (tmp_path / "tffs").mkdir()
+    (tmp_path / "tffs" / "__init__.py").write_text("raise SystemExit('the other one')")
+    monkeypatch.setenv("BENCHMARK_CHECKOUT", "")
+    options = f"--workloads small-loop --clients checkout --scale {SCALE} --checkout"
+    assert load("__main__").main([*options.split(), str(tmp_path)]) == 1
+    assert "checkout failed (the other one)" in capsys.readouterr().out
 
 
 def shuffle_bytes(server):
