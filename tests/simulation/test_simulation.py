@@ -12,14 +12,11 @@ read-ahead, is left to the threads, so a failure that depends on it may need sev
 import os
 
 import pytest
-from support.simulation.program import simulate, theme_of
+from support.simulation.program import simulate
 
-_chosen = os.environ.get("TFFS_SIMULATION_SEEDS")
-_first, _, _last = (_chosen or "0-119").partition("-")
-_PASSING = ("everything", "freshness", "readers", "writers", "names", "threads", "machine", "ahead")
-_SEEDS = range(int(_first), int(_last or _first) + 1)
+_first, _, _last = os.environ.get("TFFS_SIMULATION_SEEDS", "0-95").partition("-")
 
 
-@pytest.mark.parametrize("seed", [s for s in _SEEDS if _chosen or theme_of(s) in _PASSING])
+@pytest.mark.parametrize("seed", range(int(_first), int(_last or _first) + 1))
 def test_program(seed):
     simulate(seed)

@@ -69,9 +69,8 @@ def stat(stage, client, name):
     action = lambda: client.env.get_file_size(path).value  # noqa: E731
     trace = stage.do(client, f"stat {name}", action, [name])
     if rules.check_code(trace, trace.outcome, rules.absence(trace, name)) == Code.OK:
-        values = [v for v in stale + trace.values(name) if v is not None]
-        sizes = [getattr(v, "stored_size", len(v)) for v in values]
-        assert trace.outcome in sizes, "a stat was too old"
+        sizes = [len(v) for v in stale + trace.values(name) if v is not None]
+        assert trace.outcome in sizes, "a size was too old, or not that of the contents"
 
 
 def read_in_blocks(stage, client, name):

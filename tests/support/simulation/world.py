@@ -22,12 +22,6 @@ def is_local(name):
     return name.startswith(LOCAL)
 
 
-class Decoded(bytes):
-    """What readers get from a gzip-encoded object."""
-
-    stored_size: int
-
-
 class Change(NamedTuple):
     """`old` or `new` is None where there is no file."""
 
@@ -194,14 +188,11 @@ class World:
 
 
 def _contents(stored):
+    """What readers are to get from an object."""
     if stored is None:
         return None
     data = stored.data.to_bytes()
-    if stored.attributes.get("contentEncoding") != "gzip":
-        return data
-    decoded = Decoded(gzip.decompress(data))
-    decoded.stored_size = len(data)
-    return decoded
+    return gzip.decompress(data) if stored.attributes.get("contentEncoding") == "gzip" else data
 
 
 class _Referee:
