@@ -15,6 +15,7 @@ from tffs._base.status import OK, Status, StatusOr, attempt, status_from
 from tffs._base.temp import create_temp_file, temp_directories
 from tffs._env.files import DeleteResult, RandomAccessFile, WritableFile, as_bytes
 from tffs._files.output import OutputFile
+from tffs._files.sizes import as_read
 from tffs._ops.bulk import map_outcomes
 from tffs._ops.transfer import copy_file, pour
 from tffs._ops.tree import undeleted_counts
@@ -105,7 +106,7 @@ class Env:
         return self._on(path, require_directory).status
 
     def stat(self, path: AnyPath) -> StatusOr[FileStat]:
-        return self._on(path, lambda fs, p: fs.stat(p))
+        return self._on(path, lambda fs, p: as_read(fs, p, fs.stat(p)))
 
     def get_file_size(self, path: AnyPath) -> StatusOr[int]:
         return self._on(path, lambda fs, p: fs.file_size(p))

@@ -9,6 +9,7 @@ from typing import AnyStr, NamedTuple, TypeAlias
 
 from tffs._base.paths import AnyPath, as_directory, child_path, split_scheme
 from tffs._env import default_registry
+from tffs._files.sizes import as_read
 from tffs._ops.location import means_absent
 from tffs._plugins.filesystem import FileSystem
 from tffs._plugins.handles import FileStat
@@ -55,7 +56,7 @@ def isdir(path: AnyPath) -> bool:
 def stat(path: AnyPath) -> FileStatistics:
     """The `length`, `mtime_nsec` (whole seconds) and `is_directory` of a file or directory."""
     fs, text = default_registry().resolve(path)
-    found = fs.stat(text)
+    found = as_read(fs, text, fs.stat(text))
     return FileStatistics(found.length, found.mtime_nsec // 10**9 * 10**9, found.is_directory)
 
 
