@@ -201,3 +201,29 @@ def test_a_module_registers_all_its_schemes_or_none(env, bad):
     module.TFFS_FILESYSTEMS = {"mine": RamFileSystem, **bad}
     assert not env.load_plugin(module).ok
     assert "mine" not in env.get_registered_schemes()
+
+
+def test_a_signal_handler_may_use_a_plugin_that_is_still_being_imported(server):
+    script = """
+import os, signal, sys, threading
+from tffs import gfile
+
+entered = threading.Event()
+
+def handler(*_):
+    entered.set()
+    with gfile.GFile("gs://b/checkpoint", "w") as file:
+        file.write("saved")
+
+class Interrupting:
+    def find_spec(self, name, *_):
+        if name == "tffs_gcs._filesystem" and not entered.is_set():
+            os.kill(os.getpid(), signal.SIGUSR1)
+            assert entered.wait(30)
+
+signal.signal(signal.SIGUSR1, handler)
+sys.meta_path.insert(0, Interrupting())
+assert gfile.exists("gs://b/checkpoint")
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=60)
+    assert server.get("b", "checkpoint") == b"saved"

@@ -74,26 +74,30 @@ class Outage:
             self._decided.wait()
             if self.error is not None:
                 return self.error
-        outcome: R | OpError = CancelledError()
+        failure = None
         try:
-            outcome = returning_errors(lambda _: call())(None)
+            return call()
+        except BaseException as error:
+            failure = error
+            if isinstance(error, CancelledError) or not isinstance(error, OpError):
+                raise
+            return error
         finally:
-            self._leave(outcome)
-        return outcome
+            self._leave(failure)
 
     def _enter(self) -> bool:
         with self._lock:
             self._running += self._suspected is None
             return self._suspected is None
 
-    def _leave(self, outcome: object) -> None:
+    def _leave(self, failure: BaseException | None) -> None:
         with self._lock:
             self._running -= 1
-            if isinstance(outcome, OUT_OF_REACH):
+            if isinstance(failure, OUT_OF_REACH):
                 self._failed_in_a_row += 1
                 if self._suspected is None:
-                    self._decided, self._suspected = Latch(), outcome
-            elif not isinstance(outcome, OpError):
+                    self._decided, self._suspected = Latch(), failure
+            elif failure is None:
                 self._failed_in_a_row = 0
             if self._suspected is not None and not (self._running and self._failed_in_a_row):
                 if self._failed_in_a_row >= _FAILURES_OF_AN_OUTAGE:

@@ -22,6 +22,7 @@ from tffs._ops.plan import (
     Step,
     Tree,
     beside_directory,
+    is_dangling_link,
     refuse_if_same_place,
     resolved_target,
     why_no_contents,
@@ -44,7 +45,7 @@ from tffs.errors import (
 # A large file moves in parallel parts itself, each of which takes memory.
 _LARGE_BYTES = 16 << 20
 _LARGE_AT_ONCE = 4
-RESUMABLE_BYTES = 32 << 20
+_RESUMABLE_BYTES = 32 << 20
 # How far planning runs ahead of the copies, so that a progress bar soon has its total.
 _PLANNED_AHEAD = 20_000
 
@@ -70,7 +71,8 @@ class Copy:
     """List all before any file moves, as fsspec does. A directory may then be copied into
     itself, and a step onto itself is left out instead of refused."""
     resume: str | None = None
-    """Makes large files resumable. A try goes on from an earlier one that had the same text."""
+    """If set, a large file goes on from an earlier try that had the same text, and what killed
+    processes left long ago in the local target directories is removed."""
     share_store: Callable[[FileSystem, FileSystem], bool] = operator.is_
     """Whether the first filesystem's `copy_file` can write a path of the second."""
 
@@ -111,7 +113,7 @@ class Copy:
         with closing(source.fs.open_read(source.path)) as reader:
             transfer = FileTransfer(reader, source.path, meter.advance)
             meter.start(transfer.size)
-            if self.resume is not None and transfer.size >= RESUMABLE_BYTES and reader.version:
+            if self.resume is not None and transfer.size >= _RESUMABLE_BYTES and reader.version:
                 self._make_resumable(step, transfer, reader.version)
             self.write(step, transfer)
             transfer.save_note(None)
@@ -129,8 +131,9 @@ class Copy:
         self._threads = self.workers or max((end.fs.concurrency for end in ends), default=1)
 
     def _needs_look(self, step: Step, is_alone: bool) -> bool:
-        # A lone source is listed without a look, which saves a directory two requests.
-        return step.stat is None and self.recursive and not is_alone
+        # A lone source that leaves its store is just listed, which saves a directory two requests.
+        is_listed = is_alone and step.source.fs is not step.target.fs
+        return step.stat is None and self.recursive and not is_listed
 
     def _looked_at(self, steps: Sequence[Step]) -> list[Step]:
         def look(step: Step) -> list[Step]:
@@ -192,6 +195,8 @@ class Copy:
             with self.report.going_on():
                 if top.is_directory or (top.stat is None and self.recursive):
                     yield from self._planned_tree(top)
+                elif top.stat and is_dangling_link(top.source, top.stat):
+                    raise NotFoundError(why_no_contents(top))
                 elif self._claim(top, resolved_target(top)):
                     yield top
 

@@ -142,6 +142,10 @@ def beside_directory(step: Step) -> OpError:
     )
 
 
+def is_dangling_link(source: Location, stat: FileStat) -> bool:
+    return stat.is_link and stat.version is None and source.local_name is not None
+
+
 def why_no_contents(step: Step) -> str | None:
     """Why a leaf that a listing gave is no file to copy, if so."""
     source, _, stat, _ = step
@@ -149,7 +153,7 @@ def why_no_contents(step: Step) -> str | None:
         return None
     if stat.is_directory:
         return f"{source.path}; skipped a link to a directory; copy it by itself to follow it"
-    if stat.is_link and stat.version is None and source.local_name is not None:
+    if is_dangling_link(source, stat):
         return f"{source.path}; skipped a link that leads nowhere; mend or remove it"
     if source.is_special():
         return f"{source.path}; skipped a pipe, socket or device; only files are copied"

@@ -72,19 +72,21 @@ def _own() -> dict[str, _OwnEntryPoint]:
 
 
 def _own_section(group: str) -> dict[str, str]:
+    section = _own_text().partition(f"[{group}]")[2].partition("\n[")[0]
+    pairs = (line.split("=", 1) for line in section.splitlines() if "=" in line)
+    return {name.strip(): value.strip() for name, value in pairs}
+
+
+@functools.cache
+def _own_text() -> str:
     """What the installer recorded for tffs itself.
 
     Importing `importlib.metadata` would double the time to a first local call.
     """
     for path in _own_records():
-        try:
-            with open(path, encoding="utf-8") as file:
-                section = file.read().partition(f"[{group}]")[2].partition("\n[")[0]
-        except OSError:
-            continue
-        pairs = (line.split("=", 1) for line in section.splitlines() if "=" in line)
-        return {name.strip(): value.strip() for name, value in pairs}
-    return {}
+        with suppress(OSError), open(path, encoding="utf-8") as file:
+            return file.read()
+    return ""
 
 
 def _own_records() -> Iterator[str]:
