@@ -388,3 +388,27 @@ def test_sync_starts_early_and_keeps_little(tffs, env):
         tracemalloc.stop()
     assert fs.listed_before_first_copy == fs.count + 11
     assert peak < 1024 * fs.count
+
+
+def test_a_plugin_with_the_released_signatures_is_still_called(tffs, env):
+    calls = []
+
+    class Released(RamFileSystem):
+        def glob(self, pattern):
+            calls.append("glob")
+            return super().glob(pattern)
+
+        def write_whole(self, path, chunks, *, size=0, overwrite=True):
+            calls.append(f"write {size}")
+            super().write_whole(path, chunks, size=size, overwrite=overwrite)
+
+        def copy_file(self, src, dst, *, overwrite=True):
+            calls.append("copy")
+            super().copy_file(src, dst, overwrite=overwrite)
+
+    env.register_file_system("old", Released()).raise_if_error()
+    write_local({"f": b"123"})
+    tffs("cp", "f", "old://")
+    tffs("cp", "old://*", "old://d/")
+    assert calls == ["write 3", "glob", "copy", "write 3"]
+    assert tffs("cat", "old://**/f").out == "123123"

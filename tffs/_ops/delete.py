@@ -140,11 +140,8 @@ class Delete:
                     kept.update(ancestors(name))
                 elif is_real_directory(stat):
                     directories.add(name)
-                elif is_directory_name(name) and not self.dry_run:
-                    self.report.warn(
-                        f"{top.child(name).path}; this object is named like a directory but "
-                        "holds bytes, so it was kept; remove the whole directory to delete it"
-                    )
+                elif is_directory_name(name) and (selection or self.maxdepth is not None):
+                    warn_of_data_in_marker(self.report, top.child(name))
                 else:
                     yield top.child(name)
 
@@ -183,6 +180,13 @@ def remove_directories(report: Report, top: Location, names: Iterable[str], dry_
             report.did("delete", location.path)
         elif not means_not_empty(error):
             report.fail(error)
+
+
+def warn_of_data_in_marker(report: Report, location: Location) -> None:
+    report.warn(
+        f"{as_directory(location.path)}; this object is named like a directory but holds bytes, "
+        "so it was kept; remove the whole directory to delete it"
+    )
 
 
 def raise_if_outage(outcomes: Sequence[OpError | None]) -> None:

@@ -120,7 +120,8 @@ class Location(NamedTuple):
     def has_names_below(self) -> bool:
         """Whether a directory has this name, even if an object has too. False if not allowed."""
         with suppress(NotFoundError, NotADirectoryError, PermissionDeniedError):
-            return self.fs.is_directory(as_directory(self.path))
+            path = as_directory(self.path) if self.fs.implicit_directories else self.path
+            return self.fs.is_directory(path)
         return False
 
     def look_at_all(self) -> list[Entry]:

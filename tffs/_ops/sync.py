@@ -11,7 +11,7 @@ from tffs._base.paths import is_temporary
 from tffs._base.threads import together
 from tffs._ops.compare import brief, differs_by_contents, differs_by_listing
 from tffs._ops.copy import Copy
-from tffs._ops.delete import raise_if_outage, remove_directories
+from tffs._ops.delete import raise_if_outage, remove_directories, warn_of_data_in_marker
 from tffs._ops.leftovers import sweep
 from tffs._ops.location import (
     Location,
@@ -100,8 +100,10 @@ class Sync(Copy):
                     self._occupied.add(parent_name(name))
                     if is_temporary(name) or not self.selection.takes(name):
                         self._spared.update(() if is_temporary(name) else ancestors(name))
-                    else:
+                    elif stat.is_directory or not is_directory_name(name):
                         self._present[name] = brief(stat)
+                    elif self.delete:
+                        warn_of_data_in_marker(self.report, self._target.child(name))
             self._present[""] = DIRECTORY
         except NotFoundError:
             if self._target.is_bucket:

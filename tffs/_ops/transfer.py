@@ -142,7 +142,3 @@ def copy_file(source: Location, target: Location, *, overwrite: bool = True) -> 
         source.fs.copy_file(source.path, target.path, overwrite=overwrite)
     else:
         stream_file(*source, *target, overwrite=overwrite)
-
-
-def path_inside(fs: FileSystem, directory: str, name: str) -> str:
-    return Location(fs, directory).place_for(name, Location(fs, name)).path

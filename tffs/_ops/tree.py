@@ -12,10 +12,7 @@ from tffs._base.paths import as_directory, child_path
 from tffs._base.threads import parallel_map
 from tffs._ops.bulk import OUT_OF_REACH, map_outcomes
 from tffs._ops.bulk import returning_errors as returning_errors
-from tffs._ops.location import Location, deepest_first, is_directory_name
-from tffs._ops.location import exists as exists
-from tffs._ops.location import means_absent as means_absent
-from tffs._ops.walk import list_if_there as list_if_there
+from tffs._ops.location import Location, deepest_first, exists, is_directory_name
 from tffs._ops.walk import walk
 from tffs._plugins.handles import FileStat
 from tffs.errors import (
@@ -86,7 +83,9 @@ def delete_directories(
     outage = None
     for level in deepest_first(names):
         locations = [top.child(name) for name in level]
-        paths = [location.path for location in locations]
+        # In a bucket the slash tells a directory from an object. Other plugins may not expect it.
+        slash = "" if top.fs.implicit_directories else "/"
+        paths = [top.child(name.removesuffix(slash)).path for name in level]
         errors: Sequence[OpError | None] = [outage] * len(paths)
         if outage is None:
             errors = map_outcomes(top.fs.delete_dir, paths, top.fs.concurrency)
