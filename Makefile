@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-oldest simulate lint bench clean
+.PHONY: demo test test-oldest test-training simulate lint bench clean
 
 demo: $(VENV)/.has-base
 	$(BIN)/python examples/demo.py $(WHERE)
@@ -29,8 +29,13 @@ test-oldest:
 	$(VENV)-oldest/bin/pip install --quiet -r $(VENV)-oldest/pins -e ".[test-base]"
 	$(VENV)-oldest/bin/python -m pytest $(ARGS)
 
+# The libraries of docs/training.md take gigabytes and hold fsspec back, so they stay apart.
+test-training:
+	$(MAKE) VENV=$(VENV)-training $(VENV)-training/.has-test-training
+	$(VENV)-training/bin/python -m pytest tests/training $(ARGS)
+
 clean:
-	rm -rf $(VENV) $(VENV)-oldest
+	rm -rf $(VENV) $(VENV)-oldest $(VENV)-training
 
 $(VENV)/.has-base: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

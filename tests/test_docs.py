@@ -19,6 +19,8 @@ OPTIONAL = ("dask", "distributed", "numpy", "pandas", "pyarrow", "xarray", "zarr
 
 
 def blocks_of(page):
+    if page.name == "training.md":  # tests/training runs these.
+        return []
     return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
