@@ -7,7 +7,7 @@ from functools import partial
 
 import fsspec
 from support import gcs_site
-from support.gcs_site import KIB, outcome_of
+from support.gcs_site import KIB
 from support.simulation import rules
 from support.simulation.stage import UPLOADS
 from support.simulation.world import LOCAL
@@ -220,17 +220,20 @@ def _deferred_write(stage, name, data, midway=bool):
 def transaction(stage, client, name):
     files = {each: stage.data() for each in sorted({name, stage.random.choice(stage.names)})}
     writes = {each: _deferred_write(stage, each, data) for each, data in files.items()}
-    fails, early = stage.random.random() < 0.3, []
+    fails, in_pool, early = stage.random.random() < 0.3, stage.random.random() < 0.3, []
 
     def action():
         with suppress(_ProgramError), stage.fs.transaction:
-            for _, write_one in writes.values():
-                write_one()
+            with ThreadPoolExecutor(1) as pool:
+                for _, write_one in writes.values():
+                    pool.submit(write_one).result() if in_pool else write_one()
             early.extend(n for n, data in files.items() if stage.world.state.get(n) == data)
             if fails:
                 raise _ProgramError
 
-    label = f"a transaction of { ({n: door for n, (door, _) in writes.items()}) }, {fails=}"
+    label = (
+        f"a transaction of { ({n: door for n, (door, _) in writes.items()}) }, {fails=} {in_pool=}"
+    )
     trace = stage.do(client, label, action, list(files), UPLOADS, not fails, calls=len(files))
     assert not early, "a transaction published before its end"
     assert all(files.get(c.name) == c.new for c in trace.changes), "it wrote something else"
@@ -239,35 +242,26 @@ def transaction(stage, client, name):
 
 
 def beside_transaction(stage, client, name):
-    """A write begins during another thread's transaction, which ends before the write does."""
+    """A write begins during another thread's transaction, which may end before the write does."""
     data, commits, running = stage.data(), stage.random.random() < 0.7, []
+
+    def begin():
+        running.append(stage.fs.transaction)
+        running[0].__enter__()
 
     def end():
         if running:
             failure = (None, None, None) if commits else (_ProgramError, _ProgramError(), None)
             other.submit(running.pop().__exit__, *failure).result()
 
-    def begin():
-        running.append(stage.fs.transaction)
-        running[0].__enter__()
-
     def action():
         other.submit(begin).result()
-        outcome = outcome_of(write_one)
-        is_joined = bool(running)
-        end()
-        if outcome is not None:
-            raise outcome
-        joined.append(is_joined)
+        try:
+            write_one()
+        finally:
+            end()
 
-    (door, write_one), joined = _deferred_write(stage, name, data, end), []
+    door, write_one = _deferred_write(stage, name, data, end)
+    label = f"write {len(data)} to {name} by {door} beside a transaction, {commits=}"
     with ThreadPoolExecutor(1) as other:
-        label = f"write {len(data)} to {name} by {door} beside a transaction, {commits=}"
-        trace = stage.do(client, label, action, [name], UPLOADS, True)
-    # A write that has joined a transaction fails with it. If it was over, that thread hears of it.
-    shares_failure = rules.code_of(trace.outcome) in (
-        Code.ABORTED,
-        Code.INVALID_ARGUMENT,
-    ) or joined == [True]
-    if commits or trace.changes or not shares_failure:
-        rules.check_write(trace, name, data)
+        rules.check_write(stage.do(client, label, action, [name], UPLOADS, True), name, data)
