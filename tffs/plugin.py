@@ -45,6 +45,7 @@ from tffs._plugins.handles import (
 )
 from tffs._plugins.transfer import Transfer
 from tffs._read.block_cache import RamFileBlockCache
+from tffs._read.buffers import Buffers
 from tffs._read.prefetch import take_prefetched
 from tffs._read.reader import CHECKSUM_RETRIES
 from tffs._read.source import Fetch, FileVersion, RangeSource
@@ -55,6 +56,7 @@ __all__ = [
     "CLASS_OF_CODE",
     "DIRECTORY",
     "POLL_SECONDS",
+    "Buffers",
     "BytesReader",
     "Clock",
     "ExpiringLRUCache",

@@ -38,8 +38,6 @@ def content_range(headers: Mapping[str, str]) -> tuple[int, int] | None:
 
 
 class ObjectSource(RangeSource):
-    concurrency = 64
-
     def __init__(self, client: Client, name: Name, version: FileVersion) -> None:
         key, (generation, size, crc, self.note) = cache_key(client, name), version
         super().__init__(name.path, key=key, version=generation, size=size, crc32c=crc)
@@ -48,6 +46,10 @@ class ObjectSource(RangeSource):
         self._client = client
         self._name = name
         self._metadata: Pending | None = None
+
+    @property
+    def concurrency(self) -> int:  # type: ignore[override]
+        return self._client.session.transport.link.useful_connections
 
     def start(self, offset: int, buffer: memoryview, on_done: Callable[[int], None]) -> Fetch:
         byte_range = f"{offset}-{offset + len(buffer) - 1}"
