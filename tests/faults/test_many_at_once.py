@@ -84,6 +84,7 @@ def test_deletes_start_slowly_when_every_reply_is_429(monkeypatch):
         site.server.inject(Fault.status(429), kind="delete", times=None)
         fs.delete_versions([(path, "1") for path in PATHS])
         assert before_first_pause[0] == 5
+        assert len({call.name for batch in site.server.requests for call in batch.calls}) < 600
 
 
 @pytest.mark.parametrize("workers", [1, 32])

@@ -46,9 +46,10 @@ class Batch:
     def wait(self) -> bool:
         """Wait for the batch request, and retry it. False if calls are left to go one by one."""
         if self._first is not None:
+            weight = 1 + len(self._calls) // 6  # Four full batches that fail make an outage.
             try:
                 self._doubt = self._client.retrier.run(
-                    self._path, self._attempt, changes=self._changes
+                    self._path, self._attempt, changes=self._changes, weight=weight
                 )
             except OpError as error:
                 self._fail_unanswered(error)

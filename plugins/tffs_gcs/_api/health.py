@@ -9,7 +9,7 @@ from tffs.plugin import Latch, split_scheme, this_thread
 
 # So many calls have to run out of retries, with no answer in between, before the rest of a bulk
 # call fails untried. Fewer might be a few bad objects that stand side by side.
-_CALLS_GIVEN_UP = 64
+CALLS_GIVEN_UP = 64
 # A failure this old says nothing of the server any more.
 _STALE_SECONDS = 120
 
@@ -24,17 +24,15 @@ class Spell:
     def __init__(self, now: float) -> None:
         self.last_failure = now
         self.cause = ""
-        self.is_outage = False
         self.given_up = 0
         # By number, from 1: the thread that sleeps each pause for all, and its end.
         self._pauses: dict[int, tuple[int, Latch]] = {}
 
-    def give_up(self, retries: int, cause: str, is_proof: bool) -> None:
+    def give_up(self, retries: int, cause: str, weight: int) -> None:
         """Count a call that ran out of retries, unless it also failed while others succeeded."""
         if retries <= len(self._pauses):
             self.cause = cause
-            self.given_up += 1
-            self.is_outage |= is_proof or self.given_up >= _CALLS_GIVEN_UP
+            self.given_up += weight
 
     def pause(self, count: int, sleep: Callable[[], None]) -> None:
         """Wait before a call's retry number `count`. Only the first to get there calls `sleep`."""

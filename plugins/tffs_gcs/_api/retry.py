@@ -14,7 +14,7 @@ from tffs import Clock
 from tffs.errors import AbortedError, CancelledError, OpError, UnavailableError, UnknownError
 from tffs.plugin import this_thread
 from tffs_gcs._api.counters import Counters
-from tffs_gcs._api.health import Health
+from tffs_gcs._api.health import CALLS_GIVEN_UP, Health
 from tffs_gcs._settings import Settings
 
 T = TypeVar("T")
@@ -89,12 +89,13 @@ class Retrier:
         *,
         changes: bool = False,
         at_most: int | None = None,
+        weight: int = 1,
     ) -> T:
         """Call `attempt` until it does not raise `Transient`, backing off on the clock.
 
         `changes` says that it changes what users see, so that a lost reply leaves the outcome
         unknown. `at_most` lowers the number of retries. Within a bulk call, the calls that fail
-        together share one backoff.
+        together share one backoff, and this one counts as `weight` of them if it gives up.
         """
         doubt = Doubt()
         backoff: _Backoff | None = None
@@ -109,7 +110,7 @@ class Retrier:
             except Transient as failure:
                 doubt.add(failure)
                 backoff = backoff or _Backoff(self._settings, self._clock, path, changes, started)
-                pause = backoff.after(failure, at_most)
+                pause = backoff.after(failure, at_most, weight)
                 if pause is None:
                     cause = f"{failure} (gave up after {backoff})"
                     if changes and doubt.reply_lost:
@@ -126,7 +127,7 @@ class Retrier:
         """Raise if this thread's bulk call has given up on the server."""
         if this_thread.bulk:
             spell = Health(self._settings.endpoint, path, changes).spell(self._clock.monotonic())
-            if spell is not None and spell.is_outage:
+            if spell is not None and spell.given_up >= CALLS_GIVEN_UP:
                 raise UnavailableError(
                     f"{path}; not tried, since the calls made with it kept failing: {spell.cause}"
                 )
@@ -157,7 +158,9 @@ class _Backoff:
         spent = self._clock.monotonic() - self._started
         return f"{self._failures.total()} attempts in {spent:.1f} s"
 
-    def after(self, failure: Transient, at_most: int | None) -> Callable[[], None] | None:
+    def after(
+        self, failure: Transient, at_most: int | None, weight: int
+    ) -> Callable[[], None] | None:
         """What waits until the next attempt, or None if there is to be none."""
         self._failures[failure.retries] += 1
         count, now = self._failures[failure.retries], self._clock.monotonic()
@@ -177,7 +180,7 @@ class _Backoff:
         others = self._given_up_before if spell is self._found and count > 1 else 0
         is_too_slow = others > 0 and spent > _SECONDS_AFTER_OTHERS
         if is_over or is_too_slow or others > 1:
-            spell.give_up(count - 1, cause, is_proof=is_too_slow)
+            spell.give_up(count - 1, cause, CALLS_GIVEN_UP if is_too_slow else weight)
             return None
         return functools.partial(spell.pause, count, sleep)
 
