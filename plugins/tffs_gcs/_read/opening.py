@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import time
 
 import google_crc32c
 
@@ -27,6 +28,12 @@ _FIRST_BYTES_OF_SLICE = 1 * MIB
 _INDEXED_AT_THE_END = (".parquet", ".orc", ".zip", ".npz")
 _INDEX_BYTES = 64 * KIB
 _GZIP_START = b"\x1f\x8b"
+_OF_THIS_PROGRAM = os.urandom(4).hex()
+
+
+def _unique_word() -> str:
+    """Also among forked workers. `os.urandom` would give up the GIL for each request."""
+    return f"{_OF_THIS_PROGRAM}{os.getpid():x}{time.time_ns():x}"
 
 
 class Opening:
@@ -134,7 +141,7 @@ class Opening:
             call.max_reply_bytes = self._whole_up_to
         if client.credentials.anonymous and self._generation is None:
             # No shared cache has seen this URL.
-            call.query = {**call.query, "quotaUser": os.urandom(8).hex()}
+            call.query = {**call.query, "quotaUser": _unique_word()}
         self._media = client.start(call)
 
     def _attempt(self, _doubt: Doubt) -> Reader:
