@@ -57,15 +57,17 @@ class ExpiringLRUCache(Generic[V]):
         """Store entries, but for those that were deleted after they were `asked` for."""
         if not self._max_age:
             return
-        stored = self._entries
-        for key, value in entries:
-            if asked.tick < self._tombstones[0].since:  # Its tombstone may be forgotten.
-                break
+        stored, fresh = self._entries, {key: (asked, value) for key, value in entries}
+        if asked.tick < self._tombstones[0].since:  # Their tombstones may be forgotten.
+            return
+        for key in fresh.keys() & stored.keys():
             stored.pop(key, None)
-            stored[key] = asked, value
-            # Only now, so that a delete either is seen here or finds the entry.
-            if self._is_deleted(key, asked):
-                stored.pop(key, None)
+        stored.update(fresh)
+        # Only now, so that a delete either is seen here or finds the entry.
+        for tombstones in self._tombstones:
+            for key in fresh.keys() & tombstones.keys():
+                if self._is_deleted(key, asked):
+                    stored.pop(key, None)
         with suppress(KeyError):
             while len(stored) > self._max_entries:
                 stored.popitem(last=False)
