@@ -173,3 +173,10 @@ def test_mkdir(tffs, root):
     tffs("mkdir", "-p", f"{root}a/b", f"{root}a/b")
     assert "File exists" in tffs("mkdir", f"{root}a", f"{root}a/c", ok=False).error
     assert tffs("ls", f"{root}a").lines == [f"{root}a/b/", f"{root}a/c/"]
+
+
+def test_a_moved_link_goes_even_if_its_file_went_first(tffs, server):
+    write_local({"d/a": b"1"})
+    os.symlink("a", "d/b")
+    tffs("mv", "d", "gs://b")
+    assert (os.listdir(), read_bucket(server)) == ([], {"d/a": b"1", "d/b": b"1"})

@@ -1,13 +1,16 @@
 """Glob patterns, against a model that tries every way to match."""
 
 import functools
+import os
+import re
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from tffs import Code, Env, errors
-from tffs._ops.glob import Segment, escape
+from tffs._env import default_registry
+from tffs._ops.glob import GCLOUD, Segment, escape, expand
 from tffs_ram import RamFileSystem
 
 LETTERS = "ab-]*\n"
@@ -106,3 +109,24 @@ def test_local_patterns(env, tmp_path, monkeypatch):
     assert glob(tmp_path / "*/f").value == [f"{tmp_path}/d/f"]
     assert glob(f"file://{tmp_path}/d/*").value == [f"file://{tmp_path}/d/f"]
     assert glob("").value == []
+
+
+PARTS = ["a", "b", "*", "?b", "**", "**", "a**", "**b"]
+
+
+@settings(max_examples=60, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.lists(st.sampled_from(PARTS), min_size=1, max_size=4))
+def test_two_stars_match_the_same_files_in_a_bucket_as_a_regex_does(env, server, parts):
+    names = ["ab", "a/ab", "a/a/b", "a/b/a/ab", "a/b/b", "b/b", "b/ab/a", "bb/a/a/a/b"]
+    if not server.names("b"):
+        for name in names:
+            server.put("b", name, b"")
+            env.recursively_create_dir(f"ram://b/{os.path.dirname(name)}").raise_if_error()
+            env.write_file(f"ram://b/{name}", b"").raise_if_error()
+    pattern = "/".join(parts)
+    meanings = {"**/": "(.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
+    regex = re.sub(r"(?<![^/])\*\*/|\*\*?|\?", lambda match: meanings[match[0]], pattern)
+    for top in ("gs://b/", "ram://b/"):
+        found = expand(default_registry().resolve(top + pattern), GCLOUD)
+        files = [location.path for location, stat in found if not stat.is_directory]
+        assert files == sorted(top + name for name in names if re.fullmatch(regex, name))

@@ -211,8 +211,8 @@ class Copy:
                         self.report.did("skip", step.target.path, step.source.path)
                     elif self._admits(step) and self._claim(step, place.child(step.name)):
                         yield step
-        except NotADirectoryError as error:
-            if top.stat is not None or not isinstance(error, OpError):
+        except NotADirectoryError:
+            if top.stat is not None:
                 raise
             yield top
         else:
@@ -324,7 +324,7 @@ class Copy:
         for_each(make, steps, min(self._threads, len(empty)))
 
     def _finish(self) -> None:
-        pass
+        """What follows the last copy."""
 
 
 def _read_ahead(steps: Iterator[Step]) -> Iterator[Step]:

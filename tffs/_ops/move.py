@@ -74,7 +74,7 @@ class Move(Copy):
             return
         assert stat is not None
         version = self.carry(step, meter) or stat.version
-        facts = FileStat(stat.length, stat.mtime_nsec, False, version)
+        facts = FileStat(stat.length, stat.mtime_nsec, False, version, stat.is_link)
         self._copied.append((Step(source, target), facts))
 
     def _renamed(self, step: Step) -> bool:

@@ -58,7 +58,11 @@ def delete_unchanged(fs: FileSystem, files: Sequence[tuple[str, FileStat]]) -> l
 
     def delete(file: tuple[str, FileStat]) -> None:
         path, stat = file
-        if not stat.is_link and fs.stat(path)[:2] != stat[:2]:  # Length and time.
+        if stat.is_link:
+            is_same = fs.local_name(path) is None or Location(fs, path).look().is_link
+        else:
+            is_same = fs.stat(path)[:2] == stat[:2]  # Length and time.
+        if not is_same:
             raise changed_error(path)
         fs.delete_file(path)
 

@@ -33,32 +33,33 @@ def expand(fs: FileSystem, client: Client, pattern: Pattern, details: bool) -> M
     def list_matching(parent: str, segment: Segment) -> Matches:
         return list_level(client, parse(parent), segment.literals[0], details=details, strict=False)
 
-    found = None
     if pattern.is_deep or len(pattern.segments) > 1:
-        base = parse(pattern.base)
-        server_pattern = _server_pattern(base.key, pattern.segments)
-        is_worthwhile = server_pattern != base.key + "**" and pattern.maxdepth is None
         with suppress(InvalidArgumentError):  # The server may not take the pattern.
-            if len(server_pattern.encode()) > _MAX_SERVER_PATTERN_BYTES:
-                pass
-            elif not pattern.is_deep:
-                found = _in_one_listing(client, base, pattern, server_pattern, details)
-            elif is_worthwhile:
-                start = pattern.segments[0].literals[0]
-                found = [
-                    *pattern.select(list_tree(client, base, True, details, start, server_pattern))
-                ]
-    if found is not None:
-        return found
+            if (found := _filtered_by_server(client, pattern, details)) is not None:
+                return found
     if pattern.is_deep:
         return list(FileSystem.expand_pattern(fs, pattern, details=details))
     return match_levels(fs, pattern, list_matching, details=details)
 
 
-def _in_one_listing(
+def _filtered_by_server(client: Client, pattern: Pattern, details: bool) -> Matches | None:
+    """The matches from one listing with `matchGlob`. None if that would save nothing."""
+    base = parse(pattern.base)
+    server_pattern = _server_pattern(base.key, pattern.segments)
+    if len(server_pattern.encode()) > _MAX_SERVER_PATTERN_BYTES:
+        return None
+    if not pattern.is_deep:
+        return _at_one_depth(client, base, pattern, server_pattern, details)
+    if server_pattern == base.key + "**" or pattern.maxdepth is not None:
+        return None
+    start = pattern.segments[0].literals[0]
+    return list(pattern.select(list_tree(client, base, True, details, start, server_pattern)))
+
+
+def _at_one_depth(
     client: Client, base: Name, pattern: Pattern, server_pattern: str, details: bool
 ) -> Matches | None:
-    """Let the server filter, and check its answer. None if going level by level is cheaper."""
+    """Checks what the server lets through. None if going level by level is cheaper."""
     segments = pattern.segments
     start = base.key + segments[0].literals[0]
     query = {"matchGlob": server_pattern, "fields": None if details else LEAN_FIELDS}
