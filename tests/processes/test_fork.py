@@ -164,3 +164,35 @@ def test_fork_while_another_thread_fetches_a_token(server):
         print(file=child.stdin, flush=True)
         done = scripts.finish(child)
     assert (done.stdout, done.stderr) == ("b'data'\n", "")
+
+
+def test_a_transfer_ends_once_in_the_child_and_goes_on_in_the_parent(server):
+    server.put("b", "data", DATA)
+    server.network = NetworkModel(connection_rate=1e5)
+    script = """
+        import mmap, time
+        from tffs_gcs._http.exchange import Exchange, Route
+        from tffs_gcs._http.transport import Transport
+        url = os.environ["STORAGE_EMULATOR_HOST"] + "/b/data"
+        exchange = Exchange("GET", url, [], b"", Route(0, 0, None, None), 0)
+        memory, transport, ends = mmap.mmap(-1, len(DATA), mmap.MAP_PRIVATE), Transport(), []
+        exchange.receive_into(memoryview(memory))
+        exchange.on_done = lambda done: ends.append((done.status, done.failure))
+        transport.submit(exchange)
+        while not (before := exchange.received()):
+            time.sleep(0.001)
+        if os.fork():
+            wait_for_child()
+            before = exchange.received()
+            while exchange.received() == before:
+                time.sleep(0.001)
+            exchange.cancel(), exchange.wait()
+        exchange.cancel(), transport.close()
+        body = exchange.take_body()
+        memory.close()
+        print(ends, len(body) >= before and DATA.startswith(body))
+    """
+    assert scripts.output_of(PRELUDE, script).splitlines() == [
+        "[(200, 'the process forked')] True",
+        "[(200, 'cancelled')] True",
+    ]

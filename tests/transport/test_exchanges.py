@@ -88,23 +88,21 @@ def test_a_huge_timeout_is_none(wire, seconds):
 
 
 def test_no_python_runs_for_the_chunks_of_a_body_or_the_lines_of_a_head(wire):
-    size, inside, callbacks = 4 << 20, [], []
+    size, calls = 4 << 20, []
 
     def profile(frame, event, _):
-        if frame.f_code.co_name == "perform" and event in ("call", "return"):
-            inside.append(event == "call")
-        elif event == "call" and inside[-1:] == [True] and frame.f_code.co_name != "__del__":
-            callbacks.append(frame.f_code.co_name)
+        if event == "call" and frame.f_back:
+            calls.append((frame.f_back.f_code.co_name, frame.f_code.co_name))
 
     def answer(connection):
         connection.makefile("rb").read(size)
         connection.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n" % size + bytes(size))
 
     wire.answer = answer
-    threading.setprofile(lambda *event: None if is_server() else profile(*event))
-    is_server = lambda: threading.current_thread().name != "tffs-io"  # noqa: E731
+    threading.setprofile(profile)
     try:
         assert wire.fetch(body=bytes(size)).take_body() == bytes(size)
     finally:
         threading.setprofile(None)
-    assert inside and callbacks == []
+    assert ("_step", "perform") in calls
+    assert {callee for caller, callee in calls if caller == "perform"} == set()
