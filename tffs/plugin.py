@@ -26,12 +26,13 @@ from tffs._base.threads import (
 )
 from tffs._files.exit import call_at_exit, finally_call
 from tffs._files.input import InputFile
+from tffs._files.sizes import as_read
 from tffs._files.spool import SpoolWriter
-from tffs._ops.bulk import map_outcomes
-from tffs._ops.glob import Pattern, Segment, glob_by_level
-from tffs._ops.location import Location
+from tffs._ops.bulk import map_outcomes, returning_errors
+from tffs._ops.glob import Pattern, Segment, glob_by_level, match_levels
+from tffs._ops.location import Location, deepest_first
 from tffs._ops.transfer import is_onto_itself, pour, read_chunks, stream_file
-from tffs._ops.tree import check_dir_rename, raise_undeleted, real_failures, returning_errors
+from tffs._ops.tree import check_dir_rename, raise_undeleted, real_failures
 from tffs._plugins.filesystem import FileSystem
 from tffs._plugins.finding import Finding
 from tffs._plugins.handles import (
@@ -80,10 +81,12 @@ __all__ = [
     "WriteMode",
     "Writer",
     "as_directory",
+    "as_read",
     "call_at_exit",
     "check_dir_rename",
     "child_path",
     "clean",
+    "deepest_first",
     "errno_error",
     "finally_call",
     "from_os_error",
@@ -93,6 +96,7 @@ __all__ = [
     "is_onto_itself",
     "is_temporary",
     "map_outcomes",
+    "match_levels",
     "parallel_map",
     "parent_path",
     "pour",

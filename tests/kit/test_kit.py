@@ -116,3 +116,30 @@ def test_the_manuals_tests_pass(run):
     code = "\n".join(re.findall(r"^```python\n(.*?)^```", page, re.DOTALL | re.MULTILINE))
     assert "def test_" in code
     run(code).assert_outcomes(passed=code.count("def test_"))
+
+
+@pytest.mark.parametrize("is_configured", [True, False])
+def test_the_users_disk_cache_is_never_touched(pytester, monkeypatch, tmp_path, is_configured):
+    monkeypatch.setattr("platformdirs.user_cache_dir", lambda name: str(tmp_path))
+    if is_configured:
+        monkeypatch.setenv("TFFS_CACHE_DIR", str(tmp_path))
+    pytester.makepyfile("""
+        import pytest, tffs
+
+        def test_reads(fake_gcs, fake_bucket, fake_env):
+            fake_gcs.put("test-bucket", "k", b"data")
+            assert fake_env.read_file(f"{fake_bucket}/k").value == b"data"
+            with open(tffs.local_path(f"{fake_bucket}/k")) as file:
+                assert file.read() == "data"
+
+        @pytest.fixture
+        def own_cache(monkeypatch, tmp_path):
+            monkeypatch.setenv("TFFS_CACHE_DIR", str(tmp_path))
+
+        def test_a_cache_of_its_own(own_cache, fake_gcs, fake_env):
+            fake_gcs.put("b", "k", b"data")
+            assert fake_env.read_file("gs://b/k").value == b"data"
+            assert fake_env.get_counters()["disk_bytes_written"] == 4
+    """)
+    pytester.runpytest_inprocess().assert_outcomes(passed=2)
+    assert list(tmp_path.iterdir()) == []

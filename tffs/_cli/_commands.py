@@ -8,6 +8,7 @@ import sys
 import click
 
 from tffs._cli import options
+from tffs._cli.cache import cache
 from tffs._cli.cat import cat
 from tffs._cli.cp import cp, mv
 from tffs._cli.doctor import doctor
@@ -27,7 +28,7 @@ def fake_gcs(arguments: tuple[str, ...]) -> None:
     runpy.run_module("tffs_fakes.gcs", run_name="__main__")
 
 
-VERBS = (cat, cp, doctor, du, fake_gcs, hash_files, ls, mkdir, mv, rm, sign_url, stat, sync)
+VERBS = (cache, cat, cp, doctor, du, fake_gcs, hash_files, ls, mkdir, mv, rm, sign_url, stat, sync)
 
 
 @click.group(

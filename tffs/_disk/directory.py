@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import errno
 import fcntl
+import functools
 import os
 import stat
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 
 from tffs._base.fork import ForkAware
@@ -16,6 +18,7 @@ LEDGER = "ledger"
 
 # A link or a pipe that stands in a file's place is never followed or waited for.
 _PLAIN = os.O_NOFOLLOW | os.O_NONBLOCK
+_is_file = functools.partial(os.DirEntry.is_file, follow_symlinks=False)
 _directories: dict[str, Directory] = {}
 
 
@@ -81,9 +84,13 @@ class Directory(ForkAware):
         return root
 
     def open(self, name: str, flags: int) -> int:
-        if self.root < 0:  # To the system, a negative descriptor may mean the working directory.
-            self.attach()
-        return os.open(name, flags | _PLAIN, 0o600, dir_fd=self.root)
+        try:
+            return os.open(name, flags | _PLAIN, 0o600, dir_fd=self._root.number)
+        except OSError as error:
+            if error.errno not in (errno.EBADF, errno.ENOTDIR) or name == LEDGER:
+                raise
+        self.attach()  # It is not open yet, or the program has closed it.
+        return os.open(name, flags | _PLAIN, 0o600, dir_fd=self._root.number)
 
     def create(self, name: str) -> int:
         """Open a file of a shard to read and write, and make either if it is missing."""
@@ -136,13 +143,14 @@ class Directory(ForkAware):
         with suppress(FileNotFoundError):
             os.unlink(name, dir_fd=self.root)
 
-    def names_in(self, name: str) -> list[str]:
+    def files_in(self, name: str, kind: Callable[[os.DirEntry[str]], bool] = _is_file) -> list[str]:
         try:
             descriptor = self.open(name, os.O_RDONLY | os.O_DIRECTORY)
         except FileNotFoundError:
             return []
         try:
-            return os.listdir(descriptor)
+            with os.scandir(descriptor) as entries:
+                return [entry.name for entry in entries if kind(entry)]
         finally:
             os.close(descriptor)
 

@@ -61,6 +61,7 @@ class Entry:
         self.data_name = head.data_name(self.name, self.tag)
         self.blocks = -(-record.size // BLOCK)
         self.is_refused = False
+        self._is_settled = False
         self._directory = cache.directory
         self._confirmation = confirmation
         # Only the first write replaces another version, so an old handle cannot oust a new one.
@@ -223,7 +224,8 @@ class Entry:
             return False
         descriptor = directory.create(self.name)
         try:
-            stamps = head.STAMPS.pack(time.time_ns(), self.cache.clock.now_nanos(), admitted)
+            filled = 0 if self._is_settled else admitted
+            stamps = head.STAMPS.pack(time.time_ns(), self.cache.clock.now_nanos(), filled)
             os.pwrite(descriptor, stamps, head.USE_AT)
             if is_new or not os.pread(descriptor, 1, head.RECORD_AT):
                 os.pwrite(descriptor, record, head.RECORD_AT)
@@ -256,11 +258,17 @@ class Entry:
         finally:
             os.close(descriptor)
 
+    def settle(self) -> None:
+        """Spare it the trial of a newcomer, because the user has asked for it to be cached."""
+        self._is_settled = True
+        with self.cache:
+            self._directory.patch(self.name, head.FILLED.pack(0), head.FILLED_AT)
+
     def discard(self) -> None:
         """Unlinks, and never truncates, so whoever has the data open or mapped keeps it."""
         with self.cache:
-            self._directory.remove(self.data_name)
             stored = head.unpack_record(self.name, self._directory.read(self.name, MAP_AT))
+            self._directory.remove(self.data_name)
             if stored is None or stored[0][:2] == self.record[:2]:
                 self._directory.remove(self.name)
 

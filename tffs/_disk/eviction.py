@@ -24,9 +24,9 @@ from tffs._disk.shards import Stored
 
 # The newest entries are spared, as other ranks are about to read them. They may pass the limit.
 _WINDOW = 0.03
-_OVERDRAFT = 0.04
+_OVERDRAFT = 0.05
 # How much of a sample one round evicts, so that its scan is not repeated for each new file.
-_BATCH = 0.02
+_BATCH = 0.04
 _SAMPLE_ENTRIES = 512
 _KEPT_FREE = 0.05
 _IDLE_NANOS = 24 * 3600 * 10**9
@@ -112,7 +112,7 @@ class Eviction:
             goal -= victim.cost
 
     def _is_idle(self, stored: Stored) -> bool:
-        return stored.record is not None and self._now - stored.used_nanos > _IDLE_NANOS
+        return bool(stored.used_order) and self._now - stored.used_nanos > _IDLE_NANOS
 
     def _idle(self, sample: list[Stored]) -> Iterator[Stored]:
         return iter(sorted(filter(self._is_idle, sample), key=lambda stored: stored.used_order))
@@ -120,7 +120,7 @@ class Eviction:
     def _victims(self, sample: list[Stored]) -> Iterator[Stored]:
         """Every entry of the sample, in the order in which they should go."""
         yield from self._idle(sample)
-        left = {s.name: s for s in sample if s.record and not self._is_idle(s)}
+        left = {s.name: s for s in sample if s.used_order and not self._is_idle(s)}
         by_use = deque(sorted(left.values(), key=lambda stored: stored.used_order))
         newest = self._totals.admitted - _WINDOW * self.limit
         newcomers = (stored for stored in by_use if 0 < stored.filled < newest)
@@ -139,7 +139,7 @@ class Eviction:
                 ghost.add(newcomer.used_order)
                 yield newcomer
         yield from (stored for stored in by_use if stored.name in left)
-        yield from (stored for stored in sample if stored.record is None)
+        yield from (stored for stored in sample if not stored.used_order)
 
 
 class _Ghost:

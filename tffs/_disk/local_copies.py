@@ -129,9 +129,7 @@ def _copy_file(source: Location, target: str, demand: Demand) -> str:
 
 
 def _try_to_copy(source: Location, target: str, demand: Demand) -> str:
-    with demanding(demand):
-        reader = source.fs.open_read(source.path)
-    with closing(reader):
+    with demanding(demand), closing(source.fs.open_read(source.path)) as reader:
         try:
             if not whole.link(reader, target):
                 # What is at `target` may be the cache's own file, which must not be written.

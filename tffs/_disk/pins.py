@@ -70,7 +70,7 @@ class Holder:
 
 def sweep(directory: Directory) -> None:
     """Remove the pins of processes that have ended."""
-    for name in filter(_OURS.fullmatch, directory.names_in(PINS)):
+    for name in filter(_OURS.fullmatch, directory.files_in(PINS, os.DirEntry.is_dir)):
         if (descriptor := _lock(directory, f"{PINS}/{name}")) is None:
             continue
         try:

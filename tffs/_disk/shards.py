@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import os
 import re
-import stat
 import time
 from collections import defaultdict
 from typing import NamedTuple
 
 from tffs._disk import head
+from tffs._disk.checksums import BLOCK
 from tffs._disk.directory import Directory
-from tffs._read.source import FileVersion
 
 PAGE = 4096
 
-_OURS = re.compile(r"([0-9a-f]{32})(\.[0-9a-f]{24})?")
+_OURS = re.compile(r"[0-9a-f]{32}(\.[0-9a-f]{24})?")
 # An entry's two files are made one after the other, so a lone one may soon have its partner.
 _HALF_MADE_SECONDS = 60
 
@@ -26,9 +24,8 @@ class Stored(NamedTuple):
     name: str
     files: list[str]
     cost: int
-    record: FileVersion | None
-    path: bytes
     used_order: int
+    """0 if its head is not written yet."""
     used_nanos: int
     filled: int
     is_pinned: bool
@@ -55,36 +52,33 @@ def in_pages(size: int) -> int:
 def scan(directory: Directory, shard: int) -> list[Stored]:
     """The entries of a shard. Files with names that tffs does not give are left out."""
     files: defaultdict[str, list[str]] = defaultdict(list)
-    for file in directory.names_in(f"{shard:02x}"):
-        if match := _OURS.fullmatch(file):
-            files[f"{shard:02x}/{match[1]}"].append(f"{shard:02x}/{file}")
-    found = (_examine(directory, name, sorted(group)) for name, group in files.items())
-    return [stored for stored in found if stored.files]
+    prefix = f"{shard:02x}/"
+    for file in filter(_OURS.fullmatch, directory.files_in(prefix)):
+        files[prefix + file[:32]].append(prefix + file)
+    now = time.time_ns()
+    return [_examine(directory, name, group, now) for name, group in files.items()]
 
 
-def _examine(directory: Directory, name: str, files: list[str]) -> Stored:
-    facts = {
-        file: found
-        for file in files
-        if (found := directory.stat(file)) and stat.S_ISREG(found.st_mode)
-    }
-    page = directory.read(name, head.MAP_AT) if name in facts else b""
-    record, path = head.unpack_record(name, page) or (None, b"")
-    data = record and facts.get(head.data_name(name, head.tag_of(name, record)))
-    used_order, used_nanos, filled = head.STAMPS.unpack_from(page) if record else (0, 0, 0)
-    return Stored(
-        name,
-        list(facts),
-        sum(max(PAGE, found.st_blocks * 512) for found in facts.values()),
-        record,
-        path,
-        used_order if used_order <= time.time_ns() else 0,
-        used_nanos,
-        filled,
-        is_pinned=any(found.st_nlink > 1 for file, found in facts.items() if file != name),
-        is_junk=not data and all(map(_is_abandoned, facts.values())),
-    )
+def _examine(directory: Directory, name: str, files: list[str], now: int) -> Stored:
+    """Eviction does this for many entries, so it reads no more than the stamps."""
+    stamps, cost, links = b"", 0, 0
+    for file in files:
+        if file == name:
+            stamps = directory.read(name, head.STAMPS.size)
+        elif facts := directory.stat(file):
+            cost += max(PAGE, facts.st_blocks * 512)
+            links = max(links, facts.st_nlink)
+    if len(stamps) < head.STAMPS.size:
+        stamps = bytes(head.STAMPS.size)
+    used_order, used_nanos, filled = head.STAMPS.unpack(stamps)
+    if name in files:
+        cost += in_pages(head.MAP_AT + head.SLOT_BYTES * cost // BLOCK)
+    is_junk = not (links and used_order) and all(_is_abandoned(directory, file) for file in files)
+    # A time that is yet to come would keep an entry for ever.
+    used_order = used_order if used_order <= now + 10**12 else 1
+    return Stored(name, files, cost, used_order, used_nanos, filled, links > 1, is_junk)
 
 
-def _is_abandoned(facts: os.stat_result) -> bool:
-    return abs(time.time() - facts.st_mtime) > _HALF_MADE_SECONDS
+def _is_abandoned(directory: Directory, file: str) -> bool:
+    facts = directory.stat(file)
+    return facts is not None and abs(time.time() - facts.st_mtime) > _HALF_MADE_SECONDS

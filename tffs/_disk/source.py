@@ -17,13 +17,16 @@ class DiskSource(RangeSource):
     def __init__(self, origin: RangeSource, entry: Entry, first: tuple[int, bytes]) -> None:
         """`first` is the offset and bytes that the open brought, which are stored now."""
         super().__init__(origin.path, key=origin.key, version=origin.version, size=origin.size)
-        self.concurrency = origin.concurrency
         self.has_crc32c = origin.has_crc32c
         self._origin = origin
         self._entry = entry
         if first[1] or not origin.size:
             entry.cache.counts["disk_misses"] += -(-len(first[1]) // BLOCK)
             entry.write(*first)
+
+    @property
+    def concurrency(self) -> int:  # type: ignore[override]
+        return self._origin.concurrency
 
     def start(self, offset: int, buffer: memoryview, on_done: Callable[[int], None]) -> Fetch:
         return fetches.start(self._origin, self._entry, offset, buffer, on_done)

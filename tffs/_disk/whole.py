@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import mmap
 import os
+import stat
 from collections.abc import Callable
 from contextlib import closing, suppress
 from io import FileIO
@@ -22,10 +23,12 @@ _STEP = 4 * MIB
 _LOOKS = 3
 
 
-def fill(reader: Reader, report: Callable[[int], None] = lambda count: None) -> bool:
+def entry_of(reader: Reader) -> Entry | None:
+    return reader.entry if isinstance(reader, SourceReader) else None
+
+
+def fill(reader: Reader, entry: Entry, report: Callable[[int], None] = lambda count: None) -> bool:
     """Read a file through, which stores it. Says whether it is all on disk."""
-    if not isinstance(reader, SourceReader) or (entry := reader.entry) is None:
-        return False
     offset = 0
     while data := reader.read(offset, _STEP):
         entry.write(offset, data)  # What came from memory has not passed the disk.
@@ -45,8 +48,10 @@ def link(reader: Reader, target: str) -> bool:
         # The link comes first, so that nothing evicts the file while it is being filled.
         with entry.cache:
             directory.attach()
-            if directory.stat(entry.data_name) is None:
+            if (data := directory.stat(entry.data_name)) is None:
                 os.close(directory.create(entry.data_name))
+            elif not stat.S_ISREG(data.st_mode):
+                return False
             with suppress(FileNotFoundError):
                 os.unlink(target)
             os.link(entry.data_name, target, src_dir_fd=directory.root)
@@ -91,7 +96,7 @@ def _mend(reader: SourceReader, entry: Entry) -> bool:
             entry.discard()
     if crc is not None and reader.find_crc32c() not in (crc, None):
         reader.discard()
-    return fill(reader) or not entry.is_refused
+    return fill(reader, entry) or not entry.is_refused
 
 
 def _seal_if_true(reader: SourceReader, entry: Entry, file: FileIO) -> bool:

@@ -1,0 +1,196 @@
+"""`cache info`, `warm`, `verify` and `clear`. Each loads the disk tier only when it runs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import TYPE_CHECKING
+
+import click
+
+from tffs._base.clock import Clock
+from tffs._base.os_errors import translated
+from tffs._base.threads import parallel_map
+from tffs._cli import options
+from tffs._cli.console import Console
+from tffs._cli.ls import _size as size_text
+from tffs._cli.operands import Operands
+from tffs._disk import settings
+from tffs._disk.tier import Demand, demanding
+from tffs._ops.bulk import map_outcomes
+from tffs._ops.location import Entry
+from tffs._ops.plan import Step
+from tffs._ops.walk import walk
+from tffs.errors import DataLossError, FailedPreconditionError, ResourceExhaustedError
+
+if TYPE_CHECKING:
+    from tffs._disk.cache import DiskCache
+
+_LARGEST = 10
+_VERIFIERS = 8
+
+
+@click.group()
+def cache() -> None:
+    """Look after the disk cache.
+
+    It is in TFFS_CACHE_DIR, or else in the user's cache directory.
+    """
+
+
+@contextmanager
+def _opened() -> Iterator[DiskCache]:
+    from tffs._disk.cache import DiskCache
+    from tffs._disk.directory import directory_at
+
+    disk = DiskCache(directory_at(settings.directory()), Clock())
+    with translated(disk.directory.parent):
+        disk.directory.attach()
+        yield disk
+
+
+def _sized(size: int) -> str:
+    return size_text(size, human=True)
+
+
+@cache.command()
+@options.flag("-a", "--all", "everything", help=f"List every file, not the {_LARGEST} largest.")
+@options.json_flag
+@click.pass_obj
+def info(console: Console, everything: bool) -> None:
+    """Show where the cache is, how full, and what it holds."""
+    from tffs._disk import upkeep
+    from tffs._disk.eviction import limits
+
+    with _opened() as disk:
+        stored = sorted(upkeep.contents(disk.directory), key=lambda each: -each.cost)
+        used = sum(each.cost for each in stored)
+        pinned = sum(each.cost for each in stored if each.is_pinned)
+        limit = limits(disk.directory, disk.size, used).limit
+        listed = [
+            (upkeep.describe(disk.directory, each)[1], each.cost)
+            for each in (stored if everything else stored[:_LARGEST])
+        ]
+    is_on = settings.configured_directory() is not None
+    console.result(
+        {
+            "directory": disk.directory.parent,
+            "enabled": is_on,
+            "size": used,
+            "limit": limit,
+            "pinned": pinned,
+            "files": len(stored),
+            "contents": [{"path": path, "size": size} for path, size in listed],
+        },
+        f"directory  {disk.directory.parent}",
+        f"serves     {'all reads' if is_on else 'only local_path; TFFS_CACHE_DIR is not set'}",
+        f"size       {_sized(used)} of {_sized(limit)}, {_sized(pinned)} of it pinned",
+        f"files      {len(stored)}",
+        *(f"  {_sized(size):<8} {path}" for path, size in listed),
+    )
+
+
+@cache.command()
+@options.some_paths
+@options.recursive_flag("Accepted, and not needed.")
+@options.billing_option
+@options.verbose_flag
+@options.quiet_flag
+@options.json_flag
+@click.pass_context
+def warm(context: click.Context, paths: options.Paths, recursive: bool) -> None:
+    """Fetch files and directories ahead of a job."""
+    from tffs._disk.eviction import limits
+    from tffs._disk.upkeep import contents
+
+    console: Console = context.obj
+    options.store_options(context)["decompress"] = False  # The cache holds the stored bytes.
+    with _opened() as disk:
+        steps: list[Step] = []
+        for entry in Operands(console).expand(paths):
+            with console.going_on():
+                steps += _files_of(entry)
+        for step in steps:
+            console.expect(step)
+        workers = max((step.source.fs.concurrency for step in steps), default=1)
+        warmed = console.successes(
+            map_outcomes(lambda s: [_warm(s, disk, console)], steps, workers)
+        )
+        stored = {each.name: each.cost for each in contents(disk.directory)}
+        if lost := sum(name not in stored for name in warmed):
+            limit = _sized(limits(disk.directory, disk.size, sum(stored.values())).limit)
+            cause = f"{lost} of the {len(warmed)} files did not fit into {limit}"
+            raise ResourceExhaustedError(f"{disk.directory.parent}; {cause}; raise TFFS_CACHE_SIZE")
+    if settings.configured_directory() is None:
+        console.warn(f"for all reads to use them, set TFFS_CACHE_DIR={disk.directory.parent}")
+
+
+def _files_of(entry: Entry) -> list[Step]:
+    top = entry.location
+    if top.local_name is not None:
+        raise FailedPreconditionError(f"{top.path}; local files are not cached; name a URL")
+    if not (stat := entry.stat or top.look()).is_directory:
+        return [Step(top, top, stat)]
+    files = walk(top, directories=False)
+    return [Step(top.child(name), top, stat, name) for name, stat in files]
+
+
+def _warm(step: Step, disk: DiskCache, console: Console) -> str:
+    """Gives the name of the file's entry."""
+    from tffs._disk import whole
+
+    fs, path = step.source
+    # Only a listing is sure to be fresh.
+    listed = step.stat.version if step.stat and step.name else None
+    demand = Demand(disk.directory, listed_version=listed)
+    with console.file(step) as meter, demanding(demand), closing(fs.open_read(path)) as reader:
+        if (entry := whole.entry_of(reader)) is None:
+            raise FailedPreconditionError(
+                f"{path}; its store tells no version, so it cannot be cached; copy it instead"
+            )
+        entry.settle()
+        if not whole.fill(reader, entry, meter.advance):
+            raise ResourceExhaustedError(
+                f"{path}; the cache has no room for it; raise TFFS_CACHE_SIZE, or free the disk"
+            )
+    console.did("warm", path)
+    return entry.name
+
+
+@cache.command()
+@options.json_flag
+@click.pass_obj
+def verify(console: Console) -> None:
+    """Check every cached byte, and remove the files that are damaged."""
+    from tffs._disk import upkeep
+    from tffs._disk.shards import Stored
+
+    def check(each: Stored) -> bool:
+        path = upkeep.describe(disk.directory, each)[1]
+        if not (is_sound := upkeep.verify(disk, each)):
+            cause = "its cached copy was damaged, and is removed"
+            console.fail(DataLossError(f"{path}; {cause}; the next read fetches it again"))
+        return is_sound
+
+    with _opened() as disk:
+        outcomes = parallel_map(check, upkeep.contents(disk.directory), _VERIFIERS)
+    size, damaged = disk.counts["disk_bytes_read"], outcomes.count(False)
+    console.result(
+        {"files": len(outcomes), "size": size, "damaged": damaged},
+        f"checked {len(outcomes)} files, {_sized(size)}: {damaged} damaged",
+    )
+
+
+@cache.command()
+@options.json_flag
+@click.pass_obj
+def clear(console: Console) -> None:
+    """Remove what tffs has cached. Copies that running programs hold stay usable."""
+    from tffs._disk import upkeep
+
+    with _opened() as disk:
+        sizes = [each.cost for each in upkeep.clear(disk.directory)]
+    console.result(
+        {"files": len(sizes), "size": sum(sizes)},
+        f"removed {len(sizes)} files, {_sized(sum(sizes))}",
+    )
