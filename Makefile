@@ -3,13 +3,17 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-oldest test-training simulate lint bench clean
+.PHONY: demo test test-cache test-oldest test-training simulate lint bench clean
 
 demo: $(VENV)/.has-base
 	$(BIN)/python examples/demo.py $(WHERE)
 
 test: $(VENV)/.has-test
 	$(BIN)/python -m pytest $(ARGS)
+
+# The disk cache's tests, at sizes that take too long for `make test`.
+test-cache: $(VENV)/.has-test
+	TFFS_TEST_FULL_SIZE=1 $(BIN)/python -m pytest tests/disk $(ARGS)
 
 simulate: $(VENV)/.has-test
 	$(BIN)/python tests/simulation/run.py $(ARGS)
