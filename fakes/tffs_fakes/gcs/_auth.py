@@ -8,7 +8,7 @@ _READ = frozenset({"objects.get", "objects.list", "folders.get", "folders.list"}
 _CREATE = frozenset({"objects.create", "folders.create"})
 _USE = _READ | _CREATE | {"objects.delete", "objects.update", "folders.delete", "folders.rename"}
 _ROLES = {
-    "admin": _USE | {"buckets.get", "buckets.list", "buckets.create", "buckets.delete"},
+    "admin": _USE | {f"buckets.{verb}" for verb in ("get", "list", "create", "update", "delete")},
     "user": _USE,
     "objects": frozenset(p for p in _USE if p.startswith("objects.")),
     "viewer": _READ,

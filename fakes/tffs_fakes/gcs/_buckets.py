@@ -42,6 +42,16 @@ def create(service: Service, request: Request) -> Reply:
     return json_reply(request, _resource(service, bucket))
 
 
+def patch(service: Service, request: Request) -> Reply:
+    bucket = service.bucket(request)
+    service.access.require(request, "buckets.update", bucket, "")
+    body = request.json()
+    if body.keys() != {"billing"}:
+        raise GcsError(501, "The fake changes only a bucket's billing.")
+    bucket.requester_pays = bool((body["billing"] or {}).get("requesterPays"))
+    return json_reply(request, _resource(service, bucket))
+
+
 def delete(service: Service, request: Request) -> Reply:
     bucket = service.bucket(request)
     service.access.require(request, "buckets.delete", bucket, "")

@@ -30,6 +30,7 @@ _JSON_HANDLERS: dict[str, _Handler] = {
     "bucket_get": _buckets.get,
     "bucket_list": _buckets.list_buckets,
     "bucket_create": _buckets.create,
+    "bucket_patch": _buckets.patch,
     "bucket_delete": _buckets.delete,
     "folder_get": _folders.get,
     "folder_list": _folders.list_folders,

@@ -10,6 +10,7 @@ _JSON_KINDS = {
     ("GET", ""): "bucket_list",
     ("POST", ""): "bucket_create",
     ("GET", "*"): "bucket_get",
+    ("PATCH", "*"): "bucket_patch",
     ("DELETE", "*"): "bucket_delete",
     ("GET", "*/storageLayout"): "layout",
     ("GET", "*/o"): "list",
