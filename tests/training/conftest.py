@@ -1,0 +1,102 @@
+"""Runs the recipes of docs/training.md, each in a process of its own, on the fake GCS."""
+
+import os
+import re
+import subprocess
+import sys
+import textwrap
+import threading
+from pathlib import Path
+
+import pytest
+
+GUIDE = (Path(__file__).parents[2] / "docs" / "training.md").read_text()
+RECIPES = {
+    section.partition("\n")[0]: "\n".join(blocks)
+    for section in GUIDE.split("\n## ")
+    if (blocks := re.findall(r"^```python\n(.*?)^```", section, re.DOTALL | re.MULTILINE))
+}
+# Only a guard against hangs.
+HANG_SECONDS = 900
+
+
+@pytest.fixture(autouse=True)
+def job_environment(server, monkeypatch, tmp_path):
+    """The guide's variables, and what keeps the libraries' own clients on loopback."""
+    server.create_bucket("my-bucket")
+    monkeypatch.chdir(tmp_path)
+    for name in [name for name in os.environ if name.startswith(("HF_", "XDG_"))]:
+        monkeypatch.delenv(name)
+    variables = {
+        "HOME": str(tmp_path / "home"),
+        "HF_ENDPOINT": "http://127.0.0.1:9",  # A closed port. Offline mode would refuse gs:// too.
+        "HF_HUB_DISABLE_TELEMETRY": "1",
+        "HF_UPDATE_DOWNLOAD_COUNTS": "0",
+        "JAX_PLATFORMS": "cpu",
+        "CUDA_VISIBLE_DEVICES": "",
+        "OMP_NUM_THREADS": "1",
+        "TENSORSTORE_GCS_HTTP_URL": server.url,
+        "GOOGLE_AUTH_TOKEN_FOR_TESTING": "test",
+    }
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    for name, value in re.findall(r"^export (\w+)=(.*)", GUIDE, re.MULTILINE):
+        monkeypatch.setenv(name, os.path.expanduser(value))
+    yield
+    assert not (tmp_path / "gs:").exists()
+
+
+class Recipe:
+    """The code of one section of the guide, between a test's `before` and `after`."""
+
+    def __init__(self, title, directory):
+        self._code = RECIPES[title]
+        self._directory = directory
+        self.processes = []
+
+    def start(self, before="", after="", **variables):
+        before, after = (
+            f"if __name__ == '__main__':\n{textwrap.indent(textwrap.dedent(code), '    ')}\n"
+            if code
+            else ""
+            for code in (before, after)
+        )
+        script = self._directory / f"recipe_{len(self.processes)}.py"
+        script.write_text(before + self._code + after)
+        pipes = dict.fromkeys(("stdout", "stderr"), subprocess.PIPE)
+        environment = {**os.environ, **variables}
+        process = subprocess.Popen([sys.executable, script], env=environment, text=True, **pipes)
+        process.guard = threading.Timer(HANG_SECONDS, process.kill)
+        process.guard.start()
+        self.processes.append(process)
+        return process
+
+    @staticmethod
+    def finish(process):
+        out, err = process.communicate()
+        assert process.returncode == 0, err
+        assert "Traceback" not in err and "tffs:" not in err, err
+        return out
+
+    def run(self, before="", after="", **variables):
+        return self.finish(self.start(before, after, **variables))
+
+
+@pytest.fixture
+def recipe(request, tmp_path):
+    """The recipe under the heading that the test's `recipe` mark names."""
+    recipe = Recipe(request.node.get_closest_marker("recipe").args[0], tmp_path)
+    yield recipe
+    for process in recipe.processes:
+        process.guard.cancel()
+        process.kill()
+        process.communicate()
+
+
+@pytest.fixture
+def titles():
+    return list(RECIPES)
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "recipe(title): the section of docs/training.md to run")

@@ -1,0 +1,20 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "train.py"
+
+
+def test_the_job_downloads_once_and_resumes_after_a_kill():
+    done = subprocess.run([sys.executable, EXAMPLE], capture_output=True, text=True, timeout=900)
+    assert done.returncode == 0, done.stderr
+    out = done.stdout
+    total = re.search(r"640 images, (\S+) bytes", out)[1]
+    epochs = re.findall(r"epoch (\d): loss (\S+), (\S+) bytes", out)
+    assert [(number, size) for number, _, size in epochs] == [("1", total), ("2", "0"), ("3", "0")]
+    assert float(epochs[-1][1]) < float(epochs[0][1]) / 2
+    assert f"the server sent {total} bytes" in out
+    assert "SIGKILL --\nresumed from gs://demo/run/step-00000030.pt\n" in out
+    assert re.findall(r" run/step-0*(\d+)\.pt", out) == ["40", "50", "60"]
+    assert "TensorBoard has 60 losses, of steps 1 to 60" in out
