@@ -58,11 +58,8 @@ class _Adjusted(GcsFileSystem):
     def describe(self, path: str) -> FileStat:
         return self._as_read(super().describe(path))
 
-    def list_recursive(
-        self, path: str, *, directories: bool = False, details: bool = False
-    ) -> Iterator[tuple[str, FileStat]]:
-        entries = super().list_recursive(path, directories=directories, details=details)
-        return ((name, self._as_read(stat)) for name, stat in entries)
+    def list_checksums(self, path: str) -> Iterator[tuple[str, FileStat]]:
+        return ((name, self._as_read(stat)) for name, stat in super().list_checksums(path))
 
     def _as_read(self, stat: FileStat) -> FileStat:
         if self._decodes or not stat.is_encoded:

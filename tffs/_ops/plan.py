@@ -65,7 +65,7 @@ class Tree:
         self._report = report
         self._maxdepth = maxdepth
 
-    def files(self, details: bool = False) -> Iterator[Step]:
+    def files(self, checksums: bool = False) -> Iterator[Step]:
         """A step for each chosen leaf that has a place. Raises as `list_dir` does."""
         source, target = self.top[:2]
         may_have_twins = source.fs.implicit_directories and not target.fs.implicit_directories
@@ -73,7 +73,7 @@ class Tree:
         for name, stat in walk(
             source,
             maxdepth=self._maxdepth,
-            details=details,
+            checksums=checksums,
             enter=self._selection.may_take_from,
             on_denied=self._leave_out,
         ):

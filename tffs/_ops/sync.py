@@ -69,7 +69,7 @@ class Sync(Copy):
         self._claims = Claims([top], guard_trees=False)
         tree = Tree(top, self.report, self.selection)
         with _needing_directory(source):  # A wrong source is found before a long listing.
-            files = tree.files(details=True)
+            files = tree.files(checksums=True)
             first = list(islice(files, 1))
         self._list_target()
         self._take_all(self._changed(chain(first, files)))
@@ -90,7 +90,7 @@ class Sync(Copy):
     def _list_target(self) -> None:
         entries = walk(
             self._target,
-            details=True,
+            checksums=True,
             enter=self.selection.may_take_from,
             on_denied=lambda _, error: self.report.fail(error),
         )

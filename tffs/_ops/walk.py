@@ -23,6 +23,7 @@ def walk(
     maxdepth: int | None = None,
     directories: bool = True,
     details: bool = False,
+    checksums: bool = False,
     enter: Callable[[str], bool] | None = None,
     on_denied: Callable[[str, OpError], object] | None = None,
 ) -> Iterator[tuple[str, FileStat]]:
@@ -36,7 +37,10 @@ def walk(
 
     fs, path = top
     if maxdepth is None and type(fs).list_recursive is not FileSystem.list_recursive:
-        entries = fs.list_recursive(path, directories=directories, details=details)
+        if checksums:
+            entries = fs.list_checksums(path)
+        else:
+            entries = fs.list_recursive(path, directories=directories, details=details)
     else:
         entries = by_level(top, directories, maxdepth, enter, on_denied)
     for name, stat in entries:

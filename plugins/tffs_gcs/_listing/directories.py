@@ -15,6 +15,8 @@ from tffs_gcs._api.resources import Resource, file_stat, size_of
 from tffs_gcs._listing import folders
 from tffs_gcs._listing.pages import LEAN_FIELDS, ONE_LEVEL, Listing, Page
 
+_CHECKSUM_FIELDS = LEAN_FIELDS.replace("items(", "items(crc32c,")
+
 
 def first_entries(client: Client, directory: Name, count: int) -> list[Resource]:
     """At least `count` of a directory's entries if it has so many, its marker among them."""
@@ -80,7 +82,9 @@ def _pages_with_files(
 ) -> Iterator[tuple[Page, list[tuple[str, FileStat]]]]:
     # Past the cache's size, more entries would only push out the first ones.
     room = client.settings.stat_cache_max_entries or float("inf")
-    query = {**query, "fields": None if details else LEAN_FIELDS}
+    if "fields" in query:  # A cached stat has all of the details or none.
+        room = 0
+    query = {"fields": None if details else LEAN_FIELDS, **query}
     for page in Listing(client, directory, directory.prefix + start, query):
         yield page, files_in(client, directory, page, details, remember=room > 0)
         room -= len(page.items)
@@ -110,6 +114,7 @@ def list_tree(
     details: bool,
     start: str = "",
     match_glob: str | None = None,
+    only_checksums: bool = False,
 ) -> Iterator[tuple[str, FileStat]]:
     """All below a directory whose names begin with `start`. With `match_glob`, none is no error.
 
@@ -118,7 +123,7 @@ def list_tree(
     skip = len(directory.prefix)
     seen = {""}
     anything = match_glob is not None
-    query = {"matchGlob": match_glob}
+    query = {"matchGlob": match_glob, **({"fields": _CHECKSUM_FIELDS} if only_checksums else {})}
     for page, files in _pages_with_files(client, directory, start, query, details):
         anything = anything or bool(page.items)
         if with_directories:
