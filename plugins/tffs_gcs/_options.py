@@ -8,9 +8,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from tffs import FileStat, FileSystem, Reader, WriteMode
-from tffs._ops.glob import match_levels
 from tffs.errors import OpError, UnimplementedError
-from tffs.plugin import Pattern, Segment, Transfer, errno_error, map_outcomes, pour
+from tffs.plugin import Pattern, Segment, Transfer, errno_error, map_outcomes, match_levels, pour
 from tffs_gcs._api.names import parse_file
 from tffs_gcs._changes import move
 from tffs_gcs._filesystem import GcsFileSystem

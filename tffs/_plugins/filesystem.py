@@ -235,7 +235,7 @@ class FileSystem(ABC):
         return by_level(Location(self, path), directories)
 
     def list_checksums(self, path: str) -> Iterator[tuple[str, FileStat]]:
-        """`list_recursive` for a sync, which needs of the details only `crc32c` and `is_encoded`."""
+        """`list_recursive` for a sync. Its details need only serve `crc32c` and `is_encoded`."""
         return self.list_recursive(path, directories=True, details=True)
 
     def glob(self, pattern: str) -> Mapping[str, FileStat]:

@@ -6,9 +6,8 @@ import re
 from contextlib import suppress
 
 from tffs import FileStat, FileSystem
-from tffs._ops.glob import match_levels
 from tffs.errors import InvalidArgumentError
-from tffs.plugin import DIRECTORY, Pattern, Segment
+from tffs.plugin import DIRECTORY, Pattern, Segment, match_levels
 from tffs_gcs._api.client import Client
 from tffs_gcs._api.names import Name, parse
 from tffs_gcs._listing import folders
