@@ -6,7 +6,7 @@ import weakref
 
 import google_crc32c
 
-from tffs._read.buffers import Buffers
+from tffs.plugin import Buffers
 from tffs_gcs._settings import KIB, MIB
 
 # Smaller writes are gathered, or the list would outweigh their bytes.
