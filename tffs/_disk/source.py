@@ -12,12 +12,16 @@ from tffs._read.source import Fetch, RangeSource
 
 T = TypeVar("T")
 
+_MIN_AHEAD = 32 << 20
+
 
 class DiskSource(RangeSource):
     def __init__(self, origin: RangeSource, entry: Entry, first: tuple[int, bytes]) -> None:
         """`first` is the offset and bytes that the open brought, which are stored now."""
         super().__init__(origin.path, key=origin.key, version=origin.version, size=origin.size)
         self.has_crc32c = origin.has_crc32c
+        # What is on its way is downloaded twice if this process is killed or stopped.
+        self.max_ahead = min(origin.max_ahead, max(_MIN_AHEAD, origin.size // 8))
         self._origin = origin
         self._entry = entry
         if first[1] or not origin.size:

@@ -49,6 +49,9 @@ class RangeSource:
     concurrency = 16
     """How many ranges one reader may have under way."""
 
+    max_ahead = 1 << 62
+    """How many bytes one reader may fetch ahead, if the cache's budget allows as many."""
+
     note = ""
     """The `FileVersion.note` to keep with its bytes."""
 
