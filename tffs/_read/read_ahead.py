@@ -166,6 +166,7 @@ class Cursor:
         if self._frontier >= wanted or (wanted == end and end - start <= _MIN_RANGE // 4):
             return
         window = self._streams.window_for(self.pins, wanted == end and not self._oversized)
+        window = min(window, self._source.max_ahead)
         self._launch_up_to(start, end, min(wanted, self._rounded_down(start + window)), window)
 
     def _launch_up_to(self, first: int, end: int, horizon: int, window: int) -> None:
