@@ -10,13 +10,13 @@ from contextlib import suppress
 from typing import Any
 
 from tffs import Clock, FileStat, FileSystem, Reader, WriteMode, Writer
-from tffs._files.sizes import as_read
 from tffs.errors import AlreadyExistsError, NotFoundError, OpError, PermissionDeniedError
 from tffs.plugin import (
     DIRECTORY,
     Finding,
     Pattern,
     Transfer,
+    as_read,
     check_dir_rename,
     errno_error,
     is_onto_itself,

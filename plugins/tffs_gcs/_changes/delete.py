@@ -8,7 +8,6 @@ import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from tffs._ops.location import deepest_first
 from tffs.errors import (
     AbortedError,
     CancelledError,
@@ -16,7 +15,14 @@ from tffs.errors import (
     OpError,
     PermissionDeniedError,
 )
-from tffs.plugin import errno_error, parallel_map, raise_undeleted, returning_errors, together
+from tffs.plugin import (
+    deepest_first,
+    errno_error,
+    parallel_map,
+    raise_undeleted,
+    returning_errors,
+    together,
+)
 from tffs_gcs._api.batch import MAX_CALLS, Batch
 from tffs_gcs._api.client import Client
 from tffs_gcs._api.metadata import changing, fetch, forget, get_call, resource_in
