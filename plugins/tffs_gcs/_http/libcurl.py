@@ -75,6 +75,7 @@ _fmemopen = _bind(_libc, "fmemopen", _P, _P, c_size_t, c_char_p)
 _open_memstream = _bind(_libc, "open_memstream", _P, _P, _P)
 _setvbuf = _bind(_libc, "setvbuf", c_int, _P, _P, c_int, c_size_t)
 _ftell = _bind(_libc, "ftell", c_long, _P)
+_fflush = _bind(_libc, "fflush", c_int, _P)
 _fclose = _bind(_libc, "fclose", c_int, _P)
 _free = _bind(_libc, "free", None, _P)
 _mutex_init = _bind(_libc, "pthread_mutex_init", c_int, _P, _P)
@@ -136,17 +137,19 @@ class _Stream:
         file, self.file = self.file, 0
         if not file:
             return b""
-        failed = _fclose(file)
-        if self._view is not None:
-            self._view = None
-            return b""
         try:
-            if failed or not self._data:
+            if self._view is not None:
+                return b""
+            # Copy first: closing shrinks the memory, which then leaves a hole in the heap that
+            # is just too small for the next such copy.
+            if _fflush(file):
                 raise MemoryError("there is no memory for a reply")
             data: bytes = _new_bytes(self._data, self._size.value)
             return data
         finally:
+            _fclose(file)
             _free(self._data)
+            self._view = None
 
 
 class Transfer:
