@@ -1,6 +1,8 @@
 """Failed writes, the upload protocol, and open modes."""
 
+import bz2
 import contextlib
+import gc
 import gzip
 import io
 import pickle
@@ -64,6 +66,20 @@ def test_so_does_one_whose_file_has_no_with_of_its_own(door, server, wrap):
         file.write(b"half")
         raise ValueError("mine")
     assert file.closed and server.get("b", "k") == b"old"
+
+
+@pytest.mark.parametrize("wrap", [gzip.open, bz2.open, zipfile.ZipFile])
+@pytest.mark.parametrize("closes", [False, True])
+def test_after_one_that_leaves_its_file_open_only_close_publishes(door, server, wrap, closes):
+    server.put("b", "k", b"old")
+    file = door.open("k", "wb")
+    with contextlib.suppress(KeyError), wrap(file, "w"):
+        raise KeyError
+    if closes:
+        file.close()
+    del file
+    gc.collect()
+    assert (server.get("b", "k") != b"old") == closes
 
 
 @pytest.mark.parametrize("compression", [None, "gzip", "bz2", "xz", "zip"])

@@ -15,6 +15,19 @@ def test_simplecache_writes_and_reads(gs, server, tmp_path):
         assert f.read() == DATA
 
 
+@pytest.mark.parametrize("mode", ["wb", "w"])
+@pytest.mark.parametrize("cache", ["simplecache", "filecache"])
+def test_a_cache_uploads_nothing_after_an_exception(gs, server, tmp_path, cache, mode):
+    server.put("b", "k", b"old")
+    options = {cache: {"cache_storage": str(tmp_path)}}
+    with pytest.raises(KeyError), fsspec.open(f"{cache}::gs://b/k", mode, **options) as f:
+        f.write(b"half" if "b" in mode else "half")
+        raise KeyError
+    with pytest.raises(KeyError), fsspec.open_files([f"{cache}::gs://b/k"], mode, **options):
+        raise KeyError
+    assert server.get("b", "k") == b"old"
+
+
 def test_filecache_notices_a_change(gs, tmp_path):
     options = {"filecache": {"cache_storage": str(tmp_path), "check_files": True}}
     for data in (b"one", b"two"):

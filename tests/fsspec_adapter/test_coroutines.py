@@ -79,3 +79,37 @@ def test_cancelling_a_task_stops_its_download(gs, server, tmp_path, monkeypatch)
     assert ended.wait(20)
     assert list(tmp_path.iterdir()) == []
     assert gs.cat("b/k") == b"data"
+
+
+@pytest.mark.parametrize("kind", ["parts_start", "part"])
+@pytest.mark.parametrize("call", ["pipe_file", "put_file"])
+def test_cancelled_uploads_do_not_stay_open(gs, server, tmp_path, monkeypatch, call, kind):
+    count, data = 4, bytes(9 << 20)
+    (tmp_path / "k").write_bytes(data)
+    arrived, ended, cancelled = threading.Semaphore(0), threading.Semaphore(0), threading.Event()
+    for number in range(count):
+        hold = Fault.call(lambda: (arrived.release(), cancelled.wait(60)))
+        server.inject(hold, kind=kind, name=str(number))
+    upload = getattr(gs, call)
+
+    def watched(name):
+        try:
+            upload(name, data) if call == "pipe_file" else upload(tmp_path / "k", name)
+        finally:
+            ended.release()
+
+    monkeypatch.setattr(gs, call, watched)
+
+    async def main():
+        uploads = asyncio.gather(*(getattr(gs, f"_{call}")(f"b/{n}") for n in range(count)))
+        assert await asyncio.to_thread(
+            lambda: all(arrived.acquire(timeout=60) for _ in range(count))
+        )
+        uploads.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await uploads
+
+    asyncio.run(main())
+    cancelled.set()
+    assert all(ended.acquire(timeout=60) for _ in range(count))
+    assert (server.names("b"), server.open_uploads) == ([], [])

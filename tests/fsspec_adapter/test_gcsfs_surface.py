@@ -362,6 +362,12 @@ def test_call_and_credentials(gs, server):
     assert list(headers.values()) == ["Bearer secret"] and not fs.on_google
 
 
+def test_make_bucket_requester_pays(gs, server):
+    gs.make_bucket_requester_pays("gs://b")
+    with pytest.raises(ValueError, match="requester_pays"):
+        gs.ls("b")
+
+
 def test_the_class_serves_a_plugin_that_replaced_gcs(env):
     env.register_file_system("gs", RamFileSystem(), replace=True).raise_if_error()
     with registered("gs"):

@@ -68,10 +68,25 @@ def test_a_plain_object_is_not_taken_for_gzip(gs):
 def test_libraries_read_every_row(gs, name):
     dataframe = pytest.importorskip("dask.dataframe")
     import pandas
+    import pyarrow.csv
     import pyarrow.dataset
+    import pyarrow.fs
 
     blocksize = None if name.endswith(".gz") else 300_000
     assert len(dataframe.read_csv(f"gs://b/{name}", blocksize=blocksize)) == ROWS
     assert len(pandas.read_csv(f"gs://b/{name}")) == ROWS
     assert pyarrow.dataset.dataset(f"b/{name}", format="csv", filesystem=gs).count_rows() == ROWS
     assert len(pandas.read_csv(f"gs://b/{name}", compression=None)) == ROWS
+    arrow = pyarrow.fs.PyFileSystem(pyarrow.fs.FSSpecHandler(gs))
+    assert pyarrow.csv.read_csv(arrow.open_input_stream(f"b/{name}")).num_rows == ROWS
+    assert (
+        pyarrow.dataset.dataset([f"b/{name}"], format="csv", filesystem=gs).to_table().num_rows
+        == ROWS
+    )
+
+
+def test_pyarrows_raw_file_is_as_long_as_it_is_said_to_be(gs):
+    module = pytest.importorskip("pyarrow.fs")
+    arrow = module.PyFileSystem(module.FSSpecHandler(gs))
+    assert arrow.open_input_file("b/t.csv.gz").read() == TEXT
+    assert arrow.get_file_info("b/t.csv.gz").size == len(TEXT)

@@ -54,7 +54,7 @@ def test_request_counts(gs, server, files, call, kinds):
 
 
 def test_a_tree_costs_a_listing_and_a_request_a_file(gs, server, files, tmp_path):
-    gs.get("b/d", tmp_path / "d", recursive=True)
+    gs.get("b/d/", tmp_path / "d", recursive=True)
     assert [request.kind for request in server.requests] == ["list", "read", "read", "read"]
     server.requests.clear()
     gs.put(f"{tmp_path}/d/", "b/up", recursive=True)

@@ -181,16 +181,18 @@ def test_a_pipe_among_the_files_is_skipped_with_a_warning(gs, server, tmp_path, 
     assert server.names("b") == ["up/1", "up/2"] and "/pipe" in caplog.text
 
 
-def test_an_object_that_cannot_be_carried_fails_the_call_after_the_rest(gs, server, tmp_path):
-    server.put("b", "t/d/", b"123456789")
+@pytest.mark.parametrize("odd", ["t/d/", "t"])
+def test_an_object_without_a_place_fails_the_call_after_the_rest(gs, server, tmp_path, odd):
+    server.put("b", odd, b"123456789")
     server.put("b", "t/f", b"file")
-    with pytest.raises(OSError, match="t/d/"):
-        gs.get("b/t/", tmp_path, recursive=True)
-    assert (tmp_path / "f").read_bytes() == b"file"
+    with pytest.raises(OSError, match=f"b/{odd};"):
+        gs.get("b/t", tmp_path, recursive=True)
+    assert (tmp_path / "t/f").read_bytes() == b"file"
 
 
-def test_mv_takes_a_directory_with_the_empty_object_of_its_name(gs, server):
+@pytest.mark.parametrize("recursive", [True, False])
+def test_mv_takes_a_directory_with_the_empty_object_of_its_name(gs, server, recursive):
     server.put("b", "t", b"")
     server.put("b", "t/f", b"file")
-    gs.mv("b/t", "b/u", recursive=True)
+    gs.mv("b/t", "b/u", recursive=recursive)
     assert server.names("b") == ["u", "u/f"]

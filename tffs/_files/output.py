@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import io
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -39,6 +40,7 @@ class OutputFile(io.BufferedIOBase, ForkAware, SavedAtExit):
     _finalized = False
     _in_with = False
     _close_waits = False  # Closed, but the end of its `with` decides on publishing.
+    _cut_short = False  # A wrapper ended its stream after a failure, and left the file open.
     _inherited = False
     _failure: tuple[type[OpError], str] | None = None
     _interrupted = False  # The failure was a signal handler's exception, not the store's.
@@ -81,13 +83,14 @@ class OutputFile(io.BufferedIOBase, ForkAware, SavedAtExit):
         chunk = data if type(data) is bytes else memoryview(data).tobytes()
         if self.closed:
             raise self._closed_error()
+        if sys.exc_info()[1] is not None and self._may_be_failing() and is_leaving_failed_with():
+            self._cut_short = True
         self._in_turn(partial(self._write, chunk))
         return len(chunk)
 
     def flush(self) -> None:
         """As `publish`, but wrappers also flush on their way out of a failure, and that waits."""
-        may_be_failing = self._all_or_nothing and self._failed_since_open()
-        if not may_be_failing or not (self._in_with or is_cleaning_up()):
+        if not self._may_be_failing() or not (self._in_with or is_cleaning_up()):
             self._in_turn(self._publish)
 
     def publish(self) -> None:
@@ -246,6 +249,9 @@ class OutputFile(io.BufferedIOBase, ForkAware, SavedAtExit):
     def _failed_since_open(self) -> bool:
         return handled_failure() not in (None, self._handling_at_open)
 
+    def _may_be_failing(self) -> bool:
+        return self._all_or_nothing and self._failed_since_open()
+
     def _is_doomed(self) -> bool:
         return self._all_or_nothing and has_crashed()
 
@@ -290,8 +296,8 @@ class OutputFile(io.BufferedIOBase, ForkAware, SavedAtExit):
         It stays writable, by appending: a gzip or text wrapper that is finalized later may still
         have bytes for it.
         """
-        if self._is_doomed():
-            self._fail(AbortedError("the program ended with an uncaught exception"))
+        if self._cut_short or self._is_doomed():
+            self._fail(AbortedError("an exception cut it short, and nobody closed it"))
             return
         writer, self._writer = self._writer, None
         if writer is None:

@@ -32,7 +32,7 @@ from tffs._plugins.handles import FileStat, WriteMode, Writer
 from tffs._plugins.transfer import Transfer
 from tffs.errors import InvalidArgumentError, NotFoundError, OpError
 from tffs.fsspec import _listing as listing
-from tffs.fsspec._callers import is_making_parents, will_gunzip
+from tffs.fsspec._callers import is_committing_failed_write, is_making_parents, will_gunzip
 from tffs.fsspec._coroutines import NoSession, coroutine_of, in_thread
 from tffs.fsspec._info import Info, decoded_sizes, info_of, key_of, utc_time, version_of
 from tffs.fsspec._names import Paths, as_list, is_one, name_of, without_final_slash
@@ -191,7 +191,9 @@ class TffsFileSystem(AsyncFileSystem):  # type: ignore[misc]  # fsspec has no ty
 
     def size(self, path: AnyPath) -> int:
         fs, url = self._locate(path)
-        return 0 if (stat := fs.stat(url)).is_directory else as_read(fs, url, stat).length
+        with suppress(IsADirectoryError):
+            return fs.file_size(url)
+        return 0
 
     def sizes(self, paths: Iterable[AnyPath], **kwargs: Any) -> list[int]:
         return parallel_map(self.size, paths, self._workers(kwargs))
@@ -531,8 +533,10 @@ class TffsFileSystem(AsyncFileSystem):  # type: ignore[misc]  # fsspec has no ty
 
     # Copying, moving and deleting
 
-    def _uploading(self, options: Options) -> dict[str, Any]:
-        """The settings of an `FsspecCopy` to this filesystem."""
+    def _uploader(self, options: Options) -> Callable[[Step, Transfer], None]:
+        """Made on the caller's thread, which tells what the upload is part of."""
+        if is_committing_failed_write():
+            return lambda step, transfer: None
         transaction = self._transactions.to_join()
 
         def store(step: Step, transfer: Transfer) -> None:
@@ -540,7 +544,7 @@ class TffsFileSystem(AsyncFileSystem):  # type: ignore[misc]  # fsspec has no ty
             chunks = transfer.counted(transfer.chunks())
             self._store(step.target, chunks, transfer.size, completed, transaction)
 
-        return {"store": store}
+        return store
 
     def get_file(
         self,
@@ -571,7 +575,7 @@ class TffsFileSystem(AsyncFileSystem):  # type: ignore[misc]  # fsspec has no ty
     ) -> None:
         options = Options(kwargs, mode=mode)
         target = self._locate_target(rpath, options)
-        copy_one(local(lpath), target, callback, **self._uploading(options))
+        copy_one(local(lpath), target, callback, store=self._uploader(options))
 
     def cp_file(self, path1: AnyPath, path2: AnyPath, **kwargs: Any) -> None:
         options = Options(kwargs)
@@ -602,7 +606,7 @@ class TffsFileSystem(AsyncFileSystem):  # type: ignore[misc]  # fsspec has no ty
         options = Options(kwargs)
         targets = _each(self._locate_target, rpath, options)
         arguments = Arguments(_each(local, lpath), targets, recursive, maxdepth)
-        arguments.copy(callback, workers=self._workers(kwargs), **self._uploading(options))
+        arguments.copy(callback, workers=self._workers(kwargs), store=self._uploader(options))
 
     def copy(
         self,

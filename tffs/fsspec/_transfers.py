@@ -76,8 +76,9 @@ class Arguments:
             steps = [Step(source, target)]  # It stays, rather than going into itself.
         else:
             steps = self._steps(report)
-        if len(steps) == 1 and not self.recursive:
-            with suppress(IsADirectoryError):  # A file takes fewer requests if it is not looked at.
+        # One file takes fewer requests if it is not looked at.
+        if len(steps) == 1 and not self.recursive and not steps[0].source.has_names_below():
+            with suppress(IsADirectoryError):
                 return move_one(*steps[0][:2])
         Move(report, maxdepth=self.maxdepth, workers=workers, plan_first=True).run(steps)
         return report.finish()
@@ -219,6 +220,12 @@ class FsspecCopy(Copy):
     skips_missing: bool = False
     replaces: bool = True
     """Unlike `overwrite=False`, which skips a taken name, false makes it an error."""
+
+    def _needs_look(self, step: Step, is_alone: bool) -> bool:
+        """A listing of `t/` would miss an object `t` beside it."""
+        source = step.source
+        may_have_twin = source.fs.implicit_directories and not source.path.endswith("/")
+        return super()._needs_look(step, is_alone and not may_have_twin)
 
     def carry(self, step: Step, meter: Meter) -> str | None:
         source, target = step[:2]

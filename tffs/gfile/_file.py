@@ -12,6 +12,7 @@ from tffs._base.paths import AnyPath
 from tffs._env import default_registry
 from tffs._files.exit import SavedAtExit
 from tffs._files.input import InputFile
+from tffs._files.sizes import as_read
 from tffs._plugins.handles import WriteMode
 from tffs.errors import InvalidArgumentError, OutOfRangeError, PermissionDeniedError
 from tffs.gfile._streams import LazyOutput, decode_whole_characters, open_input
@@ -100,7 +101,7 @@ class GFile(SavedAtExit):
             # A stat may be cached, or be of another generation than this handle reads.
             with suppress(IsADirectoryError):
                 return self._reader().reader.size()
-        return fs.stat(path).length
+        return as_read(fs, path, fs.stat(path)).length
 
     # Reading
 

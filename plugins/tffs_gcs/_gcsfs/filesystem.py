@@ -13,10 +13,9 @@ from datetime import datetime, timezone
 from typing import Any
 
 from tffs import FileStat, FileSystem, WriteMode, Writer
-from tffs._ops.location import Location
 from tffs.errors import AlreadyExistsError, InvalidArgumentError, NotFoundError
 from tffs.fsspec import TffsFileSystem
-from tffs.plugin import errno_error
+from tffs.plugin import Location, errno_error
 from tffs_gcs._api.resources import nanos_of
 from tffs_gcs._filesystem import GcsFileSystem
 from tffs_gcs._gcsfs.calls import JSON_API, GcsfsCalls, GcsfsCredentials
@@ -325,6 +324,11 @@ class GsFileSystem(TffsFileSystem):
     def buckets(self) -> list[str]:
         """The project's buckets. Each name ends in a slash, as in gcsfs."""
         return [f"{name}/" for name, _ in self._gcs.native.list_buckets()]
+
+    def make_bucket_requester_pays(self, path: AnyPath, state: bool = True) -> None:
+        self.call(
+            "PATCH", "b/{}", self._strip_protocol(path), json={"billing": {"requesterPays": state}}
+        )
 
     def mkdir(self, path: AnyPath, create_parents: bool = False, **kwargs: Any) -> None:
         """Make a bucket, or a directory in one. `create_parents` makes a missing bucket too."""
