@@ -29,7 +29,7 @@ from tffs._files.input import InputFile
 from tffs._files.sizes import as_read
 from tffs._files.spool import SpoolWriter
 from tffs._ops.bulk import map_outcomes, returning_errors
-from tffs._ops.glob import Pattern, Segment, glob_by_level, match_levels
+from tffs._ops.glob import Pattern, Segment, match_levels
 from tffs._ops.location import Location, deepest_first
 from tffs._ops.transfer import is_onto_itself, pour, read_chunks, stream_file
 from tffs._ops.tree import check_dir_rename, raise_undeleted, real_failures
@@ -90,7 +90,6 @@ __all__ = [
     "errno_error",
     "finally_call",
     "from_os_error",
-    "glob_by_level",
     "grace_left",
     "is_interrupted",
     "is_onto_itself",

@@ -161,6 +161,9 @@ class GcsFileSystem(FileSystem):
     ) -> Iterator[tuple[str, FileStat]]:
         return list_tree(self._client, parse(path), directories, details)
 
+    def list_checksums(self, path: str) -> Iterator[tuple[str, FileStat]]:
+        return list_tree(self._client, parse(path), True, True, only_checksums=True)
+
     def glob(self, pattern: str) -> Mapping[str, FileStat]:
         # A literal last part is looked up by `stat`, but no cache may decide what is listed.
         return glob.glob(self.with_settings(stat_cache_max_age=0), self._client, pattern)

@@ -257,10 +257,3 @@ def match_levels(
         found = [entry for level in levels for entry in level]
         parents = [as_directory(path) for path, stat in found if stat.is_directory]
     return pattern.of_right_kind(found)
-
-
-def glob_by_level(
-    fs: FileSystem, text: str, list_candidates: Callable[[str, Segment], Listing] | None = None
-) -> dict[str, FileStat]:
-    """`match_levels` in the form of `FileSystem.glob`."""
-    return dict(match_levels(fs, Pattern(text), list_candidates))

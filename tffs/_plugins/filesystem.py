@@ -13,7 +13,7 @@ from tffs._base.os_errors import errno_error
 from tffs._base.paths import clean, parent_path, split_scheme, translate_name
 from tffs._disk.settings import configured_directory
 from tffs._ops.bulk import map_outcomes
-from tffs._ops.glob import Pattern, expand_pattern, glob_by_level
+from tffs._ops.glob import Pattern, expand_pattern, match_levels
 from tffs._ops.location import Location
 from tffs._ops.transfer import is_onto_itself, pour, stream_file
 from tffs._ops.tree import changed_error, delete_recursively, delete_unchanged, rename_dir
@@ -240,7 +240,7 @@ class FileSystem(ABC):
 
     def glob(self, pattern: str) -> Mapping[str, FileStat]:
         """The paths that match. `*`, `?` and `[a-c]` stop at `/`, and `\\` escapes."""
-        return glob_by_level(self, pattern)
+        return dict(match_levels(self, Pattern(pattern)))
 
     def expand_pattern(
         self, pattern: Pattern, *, details: bool = False
