@@ -63,7 +63,8 @@ def test_a_silent_token_endpoint(limit):
 @pytest.mark.parametrize("fault", [Fault.stall(), Fault.status(503)], ids=["silent", "failing"])
 def test_a_call_that_gets_no_answer_is_not_called_a_broken_assumption(fault, limit, only):
     only("multipart", "latency")
-    limit(checks=1.5)
+    if fault.action == "stall":
+        limit(checks=1.5)
     with DoctorSite() as site:
         site.server.inject(fault, kind="part", times=None)
         findings = site.diagnose()
@@ -76,7 +77,8 @@ def test_a_call_that_gets_no_answer_is_not_called_a_broken_assumption(fault, lim
 )
 def test_a_large_transfer_may_be_too_slow_but_may_not_fail(fault, broken, limit, only):
     only("upload-speed", "download-speed")
-    limit(lone_checks=1.5)
+    if fault.action == "stall":
+        limit(lone_checks=1.5)
     with DoctorSite() as site:
         site.server.inject(fault, kind="insert", when=lambda r: "large" in r.name, times=None)
         findings = site.diagnose()
