@@ -418,3 +418,16 @@ def test_a_server_that_quotes_the_request_reveals_no_secret(only):
         shown = str(site.diagnose())
     assert shown.count("... may not use ...") == 2 and len(secrets) == 3
     assert not any(secret in shown for secret in secrets)
+
+
+def test_a_proxy_that_quotes_the_headers_reveals_no_token_in_the_log(caplog):
+    def quote_headers(request, forward):
+        return Reply(
+            503, {}, f"no route for Authorization: {request.headers['authorization']}".encode()
+        )
+
+    caplog.set_level("INFO", "tffs.gcs")
+    with DoctorSite() as site:
+        site.tamper(quote_headers)
+        shown = str(site.diagnose(credentials="secret-token")) + caplog.text
+    assert "no route" in caplog.text and "secret-token" not in shown

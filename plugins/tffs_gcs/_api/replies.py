@@ -114,7 +114,7 @@ class Reply:
             text = str(error.get("message"))
         else:  # Plain text, XML or HTML.
             text = _without_markup(self.body[:4096].decode(errors="replace"))
-        text = re.sub(r"(?i)(upload_?id=)[^\s&]+", r"\1...", " ".join(text.split()))
+        text = re.sub(r"(?i)(upload_?id=|bearer )[^\s&]+", r"\1...", " ".join(text.split()))
         printable = "".join(c if c.isprintable() else "?" for c in text[:_MAX_MESSAGE])
         return f"HTTP {self.status}: {printable}" if printable else f"HTTP {self.status}"
 
