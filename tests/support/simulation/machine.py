@@ -26,18 +26,17 @@ def put_large(stage, _client, name):
 
 def _new_damage(stage):
     """What a cleaner, a bad disk or a power cut does to one file of the cache."""
-    how = stage.random.choice(["delete", "cut", "zero", "flip", "flip", "swap", "wipe"])
+    how = stage.random.choice(["delete", "cut", "swap", "wipe", *["zero", "flip"] * 3])
     which, other, where = (stage.random.random() for _ in range(3))
 
     def act():
         files = [Path(top, name) for top, _, names in os.walk(stage.cache) for name in names]
-        if not files:
-            return
-        files.sort()
-        path, second = files[int(which * len(files))], files[int(other * len(files))]
-        stage.tell(f"    damage: {how} {path.relative_to(stage.cache)}")
         stage.local_copies.clear()  # They are files of the cache too.
-        with suppress(FileNotFoundError):  # A running process may have evicted it.
+        with suppress(FileNotFoundError, IndexError):  # A running process may evict any file.
+            # The newest are the likeliest to be read again.
+            files.sort(key=lambda file: file.lstat().st_mtime_ns, reverse=True)
+            path, second = files[int(which**2 * len(files))], files[int(other * len(files))]
+            stage.tell(f"    damage: {how} {path.relative_to(stage.cache)}")
             _damage(how, path, second, where, stage.cache)
 
     return act
@@ -70,6 +69,15 @@ def _damage(how, path, second, where, cache):
 
 def damage(stage, *_):
     _new_damage(stage)()
+
+
+def reread(stage, client, name):
+    """Read as a new process would, with nothing in memory, before and after some damage."""
+    for is_last in (False, False, True):
+        if is_last:
+            damage(stage)
+        client.env.flush_caches()
+        reading.read(stage, client, name)
 
 
 def _work(stage, client, reads, is_new, pipe):

@@ -16,7 +16,7 @@ class Theme(NamedTuple):
     steps: str
     names: list = _NAMES
     rivalries: list = _RIVALRIES
-    forks: bool = False
+    uses_disk: bool = False
 
 
 def _on_trees(steps):
@@ -47,15 +47,15 @@ THEMES = {
         "transfer_odd transfer_file transfer_tree put_gzip put_gzip read read_in_blocks stat"
     ),
     "machine": Theme(
-        "workers read read read read open_reader read_handle read_handle damage damage damage "
+        "workers reread reread reread read open_reader read_handle read_handle damage "
         "put_large write wait list_names",
         rivalries=_RIVALRIES[:2],
-        forks=True,
+        uses_disk=True,
     ),
     "ahead": Theme(
         "prefetch prefetch local_path local_path read damage put_large write wait list_names",
         rivalries=_RIVALRIES[:2],
-        forks=True,
+        uses_disk=True,
     ),
 }
 _STEP_OF = {**vars(machine), **vars(reading), **vars(writing), **vars(names), **vars(copying)}

@@ -91,8 +91,11 @@ class Stage(ExitStack):
         self.world = World(self.site, self.enter_context(tempfile.TemporaryDirectory()))
         self.path = self.world.path
         self._story = [f"{quirks} {options}, parts of {self.part_size}"]
-        self.cache = self._new_cache() if theme.forks or chance.random() < 0.15 else None
-        if theme.forks:  # The server would not know the token that a child gets for itself.
+        self.cache = self._new_cache() if theme.uses_disk or chance.random() < 0.15 else None
+        self._rival_counts = [0, 0, 1, 2, 3]
+        if theme.uses_disk:
+            self._rival_counts += [0] * 10  # Or hardly a version would last to be read twice.
+            # The server would not know the token that a forked worker gets for itself.
             self._faults.remove(Fault.expire_token())
         self.clients = [self._new_client() for _ in range(3)]
         self._rival = self.site.client()
@@ -177,7 +180,7 @@ class Stage(ExitStack):
             lasts = chance.random() < 0.08 and fault.action not in ("empty_page", "expire_token")
             mishaps.append(Mishap(fault, kind, chance.choice([0, 0, 0, 1, 2]), lasts))
         rivals = list(rivals)
-        for _ in range(chance.choice([0, 0, 1, 2, 3]) if names else 0):
+        for _ in range(chance.choice(self._rival_counts) if names else 0):
             skip = chance.choice([None, None, None, 0, 1, 1, 2, 3])
             rivals.append(self.new_rival(chance.choice(names), skip, chance.random() < 0.7))
         if changes and names and chance.random() < 0.25:  # The hardest case comes often.
