@@ -1,6 +1,7 @@
 import asyncio
 import contextvars
 import gc
+import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -140,6 +141,23 @@ def test_a_pool_hears_that_its_files_went_with_a_failed_transaction(any_fs, capl
             raise KeyError
         assert isinstance(pool.submit(unfinished.close).exception(), AbortedError)
     assert any_fs.ls("b") == [] and "b/finished" in caplog.text
+
+
+def test_a_signal_handler_is_no_part_of_the_transaction_it_interrupts(any_fs):
+    def handler(*_):
+        any_fs.pipe("b/plain", b"")
+        with any_fs.transaction:
+            any_fs.pipe("b/own", b"")
+        raise SystemExit(1)
+
+    before = signal.signal(signal.SIGUSR1, handler)
+    try:
+        with pytest.raises(SystemExit), any_fs.transaction:
+            any_fs.pipe("b/interrupted", b"")
+            signal.raise_signal(signal.SIGUSR1)
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+    assert any_fs.ls("b") == ["b/own", "b/plain"]
 
 
 def test_two_threads_transactions_are_separate(any_fs):

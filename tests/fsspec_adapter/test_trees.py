@@ -196,3 +196,11 @@ def test_mv_takes_a_directory_with_the_empty_object_of_its_name(gs, server, recu
     server.put("b", "t/f", b"file")
     gs.mv("b/t", "b/u", recursive=recursive)
     assert server.names("b") == ["u", "u/f"]
+
+
+@pytest.mark.parametrize("any_fs", ["ram"], indirect=True)
+def test_matches_at_the_root_keep_their_names(any_fs):
+    any_fs.pipe({"one": b"", "only": b""})
+    any_fs.copy("o*", "b/two")
+    any_fs.copy("one*", "b/single")
+    assert any_fs.find("b") == ["b/single/one", "b/two/one", "b/two/only"]

@@ -284,6 +284,25 @@ def test_a_file_that_cannot_be_saved_at_exit_is_reported_once(server, wrapper):
     assert "could not be saved: gs://b/k; HTTP 403" in line
 
 
+def test_exit_waits_for_a_cancelled_upload_to_be_aborted(server):
+    server.inject(Fault.stall(), kind="part", times=None)
+    script = f"""
+        import asyncio
+        from tffs_gcs._write.upload import Upload
+        sys.modules["tffs.fsspec._coroutines"]._TASK_WAITS_SECONDS = 0
+        finishing, finish, abort = threading.Event(), Upload.finish, Upload.abort
+        Upload.finish = lambda self: finishing.set() or finish(self)
+        Upload.abort = lambda self: threading.main_thread().join() or abort(self)
+        async def main():
+            task = asyncio.create_task(fs._pipe_file("b/k", bytes({LARGE})))
+            await asyncio.to_thread(finishing.wait)
+            task.cancel()
+        asyncio.run(main())
+    """
+    scripts.output_of(IMPORTS, script)
+    assert contents(server) == {}
+
+
 def test_exit_does_not_wait_for_transfers_that_nobody_needs(server):
     server.put("b", "k", [bytes(1 << 20)] * 64)
 

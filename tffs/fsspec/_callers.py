@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import signal
+import threading
 from collections.abc import Iterator
 from itertools import takewhile
 from types import FrameType
@@ -57,3 +59,13 @@ def key_of_cached_blocks() -> str | None:
             key: str | None = frame.f_locals.get("detail", {}).get("uid")
             return key
     return None
+
+
+def is_in_signal_handler() -> bool:
+    if threading.current_thread() is not threading.main_thread():
+        return False
+    handlers = filter(callable, map(signal.getsignal, signal.valid_signals()))
+    # A handler is a function, a method, a partial, or an object with `__call__`.
+    functions = [f for h in handlers for f in (getattr(h, "func", h), type(h).__call__)]
+    codes = {getattr(function, "__code__", None) for function in functions}
+    return any(frame.f_code in codes for _, frame in callers())

@@ -5,15 +5,22 @@ from __future__ import annotations
 import asyncio
 import contextvars
 import functools
+import os
+import time
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 from weakref import WeakKeyDictionary
 
 from tffs._base.pool import Pool
 from tffs._base.threads import Latch, run_cancellable, together
+from tffs._files.exit import call_at_exit
 
 R = TypeVar("R")
+
+# A cancelled call may have an upload to abort. Its task waits briefly for that, and exit longer.
+_TASK_WAITS_SECONDS = 1
+_EXIT_WAITS_SECONDS = 5
 
 
 class NoSession:
@@ -24,6 +31,7 @@ class NoSession:
 
 
 _pool = Pool("tffs-async", 128)
+_unwinding: dict[Latch, tuple[int, float]] = {}  # The process and deadline of each cancelled call.
 _bulk_of: WeakKeyDictionary[asyncio.AbstractEventLoop, dict[object, Any]] = WeakKeyDictionary()
 
 
@@ -35,35 +43,46 @@ def _current_bulk(loop: asyncio.AbstractEventLoop) -> dict[object, Any]:
     return _bulk_of[loop]
 
 
+def _wait_for_cancelled() -> None:
+    for ended, (process, deadline) in _unwinding.copy().items():
+        if process == os.getpid():
+            ended.wait(deadline - time.monotonic())
+
+
 async def in_thread(action: Callable[[], R]) -> R:
     """Await `action()`. Cancelling the task stops it at its next wait."""
     loop = asyncio.get_running_loop()
-    future: asyncio.Future[R] = loop.create_future()
-    cancel, bulk = Latch(), _current_bulk(loop)
-    action = functools.partial(contextvars.copy_context().run, action)
-
-    def settle(setter: Callable[[Any], None], outcome: object) -> None:
-        if not future.done():
-            setter(outcome)
+    outcome: asyncio.Future[tuple[Any, BaseException | None]] = loop.create_future()
+    cancel, ended, bulk = Latch(), Latch(), _current_bulk(loop)
+    context = contextvars.copy_context()
 
     def job() -> None:
-        if cancel.is_set():
-            return
+        result = failure = None
         try:
-            with together(bulk):
-                result = run_cancellable(cancel, action)
-            report = functools.partial(settle, future.set_result, result)
+            if not cancel.is_set():
+                with together(bulk):
+                    result = context.run(run_cancellable, cancel, action)
         except BaseException as error:  # Raised again in the task that waits.
-            report = functools.partial(settle, future.set_exception, error)
+            failure = error
+        ended.set()
+        _unwinding.pop(ended, None)
         with suppress(RuntimeError):  # The loop has closed, so nobody waits.
-            loop.call_soon_threadsafe(report)
+            loop.call_soon_threadsafe(outcome.set_result, (result, failure))
 
     _pool.submit(job)
     try:
-        return await future
+        result, failure = await asyncio.shield(outcome)
     except asyncio.CancelledError:
         cancel.set()
+        _unwinding[ended] = os.getpid(), time.monotonic() + _EXIT_WAITS_SECONDS
+        if ended.is_set():
+            _unwinding.pop(ended, None)
+        call_at_exit(_wait_for_cancelled)
+        await asyncio.wait([outcome], timeout=_TASK_WAITS_SECONDS)
         raise
+    if failure is not None:
+        raise failure
+    return cast(R, result)
 
 
 def coroutine_of(name: str) -> Callable[..., Coroutine[Any, Any, Any]]:

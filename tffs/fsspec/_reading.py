@@ -168,7 +168,7 @@ class _CacheReader(Reader):
 
     def read(self, offset: int, n: int) -> bytes:
         cache, end = self._cache, min(offset + n, self.size())
-        held = getattr(cache, "blocks", set())
+        held: set[int] = getattr(cache, "blocks", set())
         missing = set(range(offset // cache.blocksize, end // cache.blocksize + 1)) - held
         try:
             return bytes(cache._fetch(offset, end))

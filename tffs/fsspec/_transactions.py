@@ -17,6 +17,7 @@ from tffs._ops.location import Location
 from tffs._ops.transfer import pour
 from tffs._plugins.handles import WriteMode, Writer
 from tffs.errors import AbortedError
+from tffs.fsspec._callers import is_in_signal_handler
 from tffs.fsspec._writing import WriteFile
 
 # Dask, zarr and `asyncio.to_thread` carry this into the threads that work for their caller.
@@ -28,11 +29,11 @@ class Transactions:
     """The transactions that are running on one filesystem, which threads share."""
 
     def __init__(self) -> None:
-        self.running: dict[threading.Thread, Transaction] = {}
+        self.running: dict[object, Transaction] = {}
 
     def own(self) -> Transaction | None:
         """The one that this thread started."""
-        found = self.running.get(threading.current_thread())
+        found = self.running.get(_owner()) if self.running else None
         return found if found and found.process == os.getpid() else None
 
     def to_join(self) -> Transaction | None:
@@ -41,6 +42,8 @@ class Transactions:
             return None
         if own := self.own():
             return own
+        if is_in_signal_handler():
+            return None
         running = [each for each in self.running.copy().values() if each.process == os.getpid()]
         for each in reversed(_in_context.get()):
             if each in running:
@@ -61,6 +64,7 @@ class Transaction(fsspec.transaction.Transaction):  # type: ignore[misc]
         self.process = os.getpid()
         self._running = transactions.running
         self._thread = threading.current_thread()
+        self._owner = _owner()
         self._depth = 0
         self._lock = threading.RLock()  # Orders `add` on other threads against `complete`.
         self._committed: bool | None = None
@@ -98,11 +102,11 @@ class Transaction(fsspec.transaction.Transaction):  # type: ignore[misc]
             self._committed, self._older_threads = None, threading.enumerate()
             _in_context.set((*(t for t in _in_context.get() if t._committed is None), self))
         self._depth += 1
-        self._running[self._thread] = self
+        self._running[self._owner] = self
         self.fs._intrans = True
 
     def complete(self, commit: bool = True) -> None:
-        self._running.pop(self._thread, None)
+        self._running.pop(self._owner, None)
         with self._lock:
             self._committed, self._older_threads = commit, []
             guessed, self._guessed = self._guessed, []
@@ -125,6 +129,11 @@ class Transaction(fsspec.transaction.Transaction):  # type: ignore[misc]
         self._depth -= 1
         if not self._depth:
             self.complete(commit=not is_failure(error))
+
+
+def _owner() -> object:
+    """A signal handler, which may save a last checkpoint, is no part of what it interrupts."""
+    return threading.current_thread(), is_in_signal_handler()
 
 
 def _pool_of(thread: threading.Thread) -> object:

@@ -99,19 +99,13 @@ class Arguments:
         return [Step(sources, target)]
 
     def _paired(self, targets: list[Location]) -> list[Step]:
-        if isinstance(self.sources, list):
-            sources = [Entry(source) for source in self.sources]
-        elif is_pattern(self.sources):
+        sources = self.sources if isinstance(self.sources, list) else [self.sources]
+        if sources is not self.sources and is_pattern(sources[0]):
             keeps_directories = self.recursive and self.maxdepth is None
-            matches = self._flat(self.sources, keeps_directories)
-            sources = [Entry(source) for source, _ in matches]
-        else:
-            sources = [Entry(self.sources)]
+            sources = [source for source, _ in self._flat(sources[0], keeps_directories)]
         if len(sources) != len(targets):
             raise InvalidArgumentError(f"{len(sources)} sources, but {len(targets)} targets")
-        return [
-            Step(entry.location, target) for entry, target in zip(sources, targets, strict=True)
-        ]
+        return list(map(Step, sources, targets))
 
     def _into(self, source: Location, target: Location) -> list[Step]:
         entries = self._flat(source) if is_pattern(source) else [Entry(source)]
@@ -121,12 +115,11 @@ class Arguments:
         """The matches keep their paths below the directory that they have in common."""
         whole_trees = self.recursive and self.maxdepth is None
         entries = self._outermost(pattern) if whole_trees else self._flat(pattern)
+        common = common_prefix([source.path for source, _ in entries] or [""])
         if len(entries) == 1 and entries[0].stat and not entries[0].stat.is_directory:
-            start = len(name_of(entries[0].location.parent))
-        else:
-            start = len(common_prefix([name_of(source) for source, _ in entries] or [""]))
+            common = common.rpartition("/")[0]
         return [
-            Step(source, target.place_for(name_of(source)[start + 1 :], source), stat)
+            Step(source, target.place_for(source.path[len(common) + 1 :], source), stat)
             for source, stat in entries
         ]
 
@@ -154,7 +147,7 @@ class Arguments:
             if not is_directory and (reason := why_no_contents(Step(source, source, stat))):
                 self._report.warn(reason)
             else:
-                kept.append(Entry(source, stat and stat._replace(is_link=False)))
+                kept.append(Entry(source, stat))
         return kept
 
 
