@@ -39,6 +39,16 @@ _TYPICAL = {
     "busy-stream": (0.5, 22, 2.6, 22, 0.8),
     "busy-write": (0.5, 2, 0.5, 20, 2.5),
     "busy-small": (1.2, 2, 1, 3, 1.7),
+    "disk-epochs": (3.5, 3, 2.5, 5),
+    "disk-trusted": (1.5,),
+    "disk-ranks": (1, 3),
+    "disk-off": (0.7,),
+    "disk-cold": (0.9,),
+    "disk-stream": (0.5, 1, 1, 2, 0.6),
+    "disk-small": (0.5, 2, 1, 3, 0.5),
+    "prefetch-off": (22,),
+    "prefetch": (1,),
+    "prefetch-disk": (1.2,),
     "parse": (3, 12, 4, 12, 3),
 }
 

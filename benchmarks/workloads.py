@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from . import jobs
+from . import disk_jobs, jobs
 from .clients import PEERS, TUNED_PEERS
 
 EVERYONE = ("tffs", *PEERS, *TUNED_PEERS)
@@ -152,5 +152,74 @@ BUSY = {
         tls=True,
     ),
 }
-GROUPS = {"main": MAIN, "busy": BUSY, "further": FURTHER}
+WITH_CACHES = ("tffs", "filecache", "simplecache", "blockcache")
+DISK = {
+    "disk-epochs": Workload(
+        "three epochs over 200 files of 100 KiB, four new workers each",
+        disk_jobs.WorkerEpochs(200),
+        None,
+        WITH_CACHES,
+        once=True,
+    ),
+    "disk-trusted": Workload(
+        "the same under `revalidate_after`",
+        disk_jobs.WorkerEpochs(200, revalidate_after=600),
+        None,
+        ALONE,
+        once=True,
+    ),
+    # fsspec's caches can give wrong bytes here, to a process that comes during another's download.
+    "disk-ranks": Workload(
+        "four processes read one 256 MiB object", disk_jobs.Ranks(256), None, WITH_GCSFS, once=True
+    ),
+    "disk-off": Workload(
+        "512 MiB in 1 MiB reads, without the tier",
+        disk_jobs.ColdStream(512, tier=False),
+        None,
+        ALONE,
+    ),
+    "disk-cold": Workload(
+        "the same, filling the cache",
+        disk_jobs.ColdStream(512),
+        None,
+        ALONE,
+        (Limit(1.25, "disk-off"),),
+    ),
+    "disk-stream": Workload(
+        "256 cached MiB in 1 MiB reads, with no request",
+        disk_jobs.WarmStream(256, revalidate_after=600),
+        None,
+        (*WITH_CACHES, "local"),
+        (Limit(1.6, "local"),),
+    ),
+    "disk-small": Workload(
+        "300 cached files of 100 KiB, with no request",
+        disk_jobs.WarmSamples(300, revalidate_after=600),
+        None,
+        (*WITH_CACHES, "local"),
+        (Limit(5, "local"),),
+    ),
+    "prefetch-off": Workload(
+        "a plain loop over 1,000 files of 100 KiB",
+        disk_jobs.Samples(1000, tier=False),
+        None,
+        ALONE,
+        once=True,
+    ),
+    "prefetch": Workload(
+        "the same through `tffs.prefetch`",
+        disk_jobs.Prefetched(1000, tier=False),
+        None,
+        ALONE,
+        (Limit(1 / 15, "prefetch-off"),),
+    ),
+    "prefetch-disk": Workload(
+        "the same, filling the cache",
+        disk_jobs.Prefetched(1000),
+        None,
+        ALONE,
+        (Limit(1 / 15, "prefetch-off"),),
+    ),
+}
+GROUPS = {"main": MAIN, "busy": BUSY, "further": FURTHER, "disk": DISK}
 WORKLOADS = {name: workload for group in GROUPS.values() for name, workload in group.items()}

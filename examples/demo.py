@@ -1,4 +1,4 @@
-"""Uploads real files to GCS, reads them back three ways, and checks every byte.
+"""Uploads real files to GCS, reads them back in four ways, and checks every byte.
 
 python examples/demo.py                      # a fake GCS with a modelled in-region network
 python examples/demo.py gs://bucket/prefix   # yours, or STORAGE_EMULATOR_HOST's
@@ -7,12 +7,17 @@ python examples/demo.py gs://bucket/prefix   # yours, or STORAGE_EMULATOR_HOST's
 import argparse
 import io
 import itertools
+import json
 import os
+import shutil
+import subprocess
 import sys
 import sysconfig
 import tarfile
+import tempfile
 import time
 import uuid
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -53,10 +58,11 @@ def step(title):
     yield cost
     used = env.get_counters() - before
     cost.update(seconds=time.perf_counter() - started, downloaded=used["cache_bytes_fetched"])
-    print(
-        f"{title:36}{cost['seconds']:8.2f}{used['requests']:10}{used['cache_hits']:12}"
-        f"{cost['downloaded'] / MIB:16.1f}"
-    )
+    show(title, cost["seconds"], used["requests"], used["cache_hits"], cost["downloaded"])
+
+
+def show(title, seconds, requests, hits, downloaded):
+    print(f"{title:36}{seconds:8.2f}{requests:10}{hits:12}{downloaded / MIB:16.1f}")
 
 
 def check(condition, failure):
@@ -67,6 +73,35 @@ def check(condition, failure):
 def in_parallel(function, items):
     with ThreadPoolExecutor(32) as pool:
         return list(pool.map(function, items))
+
+
+# Reads the paths on its standard input, and prints their checksum and its own counters.
+ANOTHER_PROCESS = """
+import json, sys, zlib
+import tffs
+env, checksum = tffs.Env.default(), 0
+for path in tffs.prefetch(json.load(sys.stdin)):
+    checksum = zlib.crc32(env.read_file(path).value, checksum)
+print(json.dumps([checksum, env.get_counters()]))
+"""
+
+
+def read_in_another_process(title, files, cache_directory):
+    """Returns the bytes that it downloaded."""
+    started = time.perf_counter()
+    child = subprocess.run(
+        [sys.executable, "-c", ANOTHER_PROCESS],
+        input=json.dumps(list(files)),
+        env={**os.environ, "TFFS_CACHE_DIR": cache_directory, "TFFS_CACHE_SIZE": "1G"},
+        stdout=subprocess.PIPE,
+        text=True,
+    )
+    check(child.returncode == 0, "another process could not read")
+    checksum, used = json.loads(child.stdout)
+    check(checksum == zlib.crc32(b"".join(files.values())), "another process read wrong bytes")
+    seconds, downloaded = time.perf_counter() - started, used["bytes_received"]
+    show(title, seconds, used["requests"], used["disk_hits"], downloaded)
+    return downloaded
 
 
 def exercise(root):
@@ -98,6 +133,14 @@ def exercise(root):
     warm = read("Env, again: everything", list(everything))
     check(warm["downloaded"] == 0, "the second pass downloaded contents")
 
+    with tempfile.TemporaryDirectory() as cache:
+        read_in_another_process("a new process fills the disk cache", everything, cache)
+        downloaded = read_in_another_process("a second process: everything", everything, cache)
+    # A disk that is nearly full is left alone, with a warning.
+    disk = shutil.disk_usage(tempfile.gettempdir())
+    if disk.free > disk.total // 20 + 2 * len(big):
+        check(downloaded == 0, "the second process downloaded contents")
+
     tffs.fsspec.register("gs")
     fs = fsspec.filesystem("gs")
     with step("fsspec: everything"):
@@ -118,6 +161,7 @@ def exercise(root):
 
 
 def main():
+    os.environ.pop("TFFS_CACHE_DIR", None)  # The demo has a cache of its own.
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("where", nargs="?", help="a gs:// path to work under, in a new directory")
     where = parser.parse_args().where

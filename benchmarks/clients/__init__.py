@@ -1,6 +1,7 @@
 """The contenders: each client at its defaults, and as `NAME+tuned` where it has such settings."""
 
 from .base import Client, Settings
+from .disk_caches import Blockcache, Filecache, LocalFiles, Simplecache
 from .gcsfs import Gcsfs
 from .google_cloud_storage import GoogleCloudStorage
 from .local import Local
@@ -19,6 +20,10 @@ CLIENTS: dict[str, type[Client]] = {
     "pyarrow": Pyarrow,
     "tensorstore": Tensorstore,
     "BufferedReader": Local,
+    "filecache": Filecache,
+    "simplecache": Simplecache,
+    "blockcache": Blockcache,
+    "local": LocalFiles,
     CHECKOUT: Checkout,
 }
 PEERS = ("gcsfs", "obstore", "google-cloud-storage", "pyarrow", "tensorstore")

@@ -14,7 +14,7 @@ from support.disk_cache import DAMAGE, FULL_SIZE, KIB, MIB, data_files, entry_fi
 
 import tffs
 from tffs import Code
-from tffs._disk import directory, entry, eviction, ledger, pins, whole
+from tffs._disk import catalog, directory, entry, eviction, ledger, pins, whole
 from tffs_fakes import Fault
 
 PATH = "gs://b/k.bin"
@@ -178,7 +178,7 @@ def fail(monkeypatch):
     """Takes a function from a system call's name and arguments to an errno, or to 0."""
 
     def install(fails):
-        for module in (directory, entry, eviction, ledger, pins, whole):
+        for module in (catalog, directory, entry, eviction, ledger, pins, whole):
             monkeypatch.setattr(module, "os", Failing(os, fails))
         for module in (directory, pins):
             monkeypatch.setattr(module, "fcntl", Failing(fcntl, fails))

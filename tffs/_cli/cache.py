@@ -43,7 +43,7 @@ def _opened() -> Iterator[DiskCache]:
     from tffs._disk.cache import DiskCache
     from tffs._disk.directory import directory_at
 
-    disk = DiskCache(directory_at(settings.directory()), Clock())
+    disk = DiskCache(Demand(directory_at(settings.directory())), Clock())
     with translated(disk.directory.parent):
         disk.directory.attach()
         yield disk
@@ -142,13 +142,13 @@ def _warm(step: Step, disk: DiskCache, console: Console) -> str:
     fs, path = step.source
     # Only a listing is sure to be fresh.
     listed = step.stat.version if step.stat and step.name else None
-    demand = Demand(disk.directory, listed_version=listed)
+    demand = Demand(disk.directory, listed_version=listed, is_settled=True)
     with console.file(step) as meter, demanding(demand), closing(fs.open_read(path)) as reader:
         if (entry := whole.entry_of(reader)) is None:
             raise FailedPreconditionError(
                 f"{path}; its store tells no version, so it cannot be cached; copy it instead"
             )
-        entry.settle()
+        entry.settle()  # It may be there already.
         if not whole.fill(reader, entry, meter.advance):
             raise ResourceExhaustedError(
                 f"{path}; the cache has no room for it; raise TFFS_CACHE_SIZE, or free the disk"

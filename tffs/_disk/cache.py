@@ -8,10 +8,10 @@ from collections import Counter
 from types import TracebackType
 
 from tffs._base.clock import Clock
-from tffs._disk import ledger, settings
-from tffs._disk.directory import Directory
+from tffs._disk import head, ledger, settings
 from tffs._disk.eviction import Eviction
 from tffs._disk.shards import shard_of
+from tffs._disk.tier import Demand
 from tffs.errors import OpError
 
 # After a search for room has failed, the next one waits this many times as long as it took.
@@ -21,20 +21,12 @@ _REST_FACTOR = 20
 class DiskCache:
     """Threads may share it."""
 
-    def __init__(
-        self,
-        directory: Directory,
-        clock: Clock,
-        counts: Counter[str] | None = None,
-        *,
-        is_forced: bool = False,
-    ) -> None:
-        """With `is_forced`, files are stored even past the limit."""
+    def __init__(self, demand: Demand, clock: Clock, counts: Counter[str] | None = None) -> None:
         self.size = settings.configured_size()
-        self.directory = directory
+        self.directory = demand.directory
         self.clock = clock
         self.counts = Counter() if counts is None else counts
-        self._is_forced = is_forced
+        self._demand = demand
         self._next_search = 0.0
 
     def __enter__(self) -> None:
@@ -61,12 +53,15 @@ class DiskCache:
                 cause,
             )
 
+    def use_stamp(self) -> bytes:
+        return head.USE.pack(time.time_ns(), self.clock.now_nanos())
+
     def charge(self, name: str, cost: int, whole: int) -> int | None:
         """Make room for `cost` more bytes of an entry that may grow to `whole`.
 
-        Gives the ledger's `admitted`, or None if there is no room.
+        Gives the entry's `head.FILLED`, or None if there is no room.
         """
-        force = self._is_forced
+        force = self._demand.is_forced
         with ledger.updating(self.directory) as totals:
             began = time.monotonic()
             eviction = Eviction(self.directory, totals, self.size, self.clock.now_nanos())
@@ -85,7 +80,7 @@ class DiskCache:
             totals.admitted += cost
             if totals.shards[shard_of(name)] != ledger.UNKNOWN:
                 totals.shards[shard_of(name)] += cost
-            return totals.admitted
+            return 0 if self._demand.is_settled else totals.admitted
 
     def trim(self) -> None:
         """Come back within the limit, which pinned copies may have passed."""

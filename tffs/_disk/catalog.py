@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from tffs._disk import head
 from tffs._disk.cache import DiskCache
 from tffs._disk.entry import Entry
 from tffs._disk.head import MAP_AT, Confirmation
+from tffs._disk.shards import PAGE
 from tffs._read.source import FileVersion
 
 # An identity, and the monotonic time at which it asked the store.
@@ -30,26 +32,53 @@ class Catalog:
         self._cache = cache
         self._directory = cache.directory
         self._clock = cache.clock
+        # The open that follows a look-up need not read the head again.
+        self._looked_up: tuple[str, Entry] | None = None
 
     def entry(
         self, key: str, path: str, record: FileVersion, asker: Callable[[], Asker | None]
     ) -> Entry:
-        """A version's place. If its head has to be made, `asker` says who has confirmed it."""
+        """A version's place, for one reader. If its head is made, `asker` says who confirmed it."""
 
         def confirmation() -> Confirmation | None:
             return None if (found := asker()) is None else self._stamped(found)
 
-        return Entry(self._cache, head.name_of(key), record, path, confirmation)
+        entry = self.peek(key, record)
+        self._looked_up = None
+        entry.path, entry.confirmation = path, confirmation
+        return entry
+
+    def peek(self, key: str, record: FileVersion) -> Entry:
+        """A version's place, only to look at or to discard."""
+        last = self._looked_up
+        if last is not None and last[0] == key and last[1].record == record:
+            return last[1]
+        return Entry(self._cache, head.name_of(key), record)
+
+    def _use_head(self, name: str) -> bytes:
+        try:
+            descriptor = self._directory.open(name, os.O_RDWR)
+        except FileNotFoundError:
+            return b""
+        try:
+            os.pwrite(descriptor, self._cache.use_stamp(), head.USE_AT)
+            return os.pread(descriptor, PAGE, 0)
+        finally:
+            os.close(descriptor)
 
     def look_up(self, key: str, identity: str) -> Found | None:
+        """What an open begins with. For eviction it counts as a use."""
         name = head.name_of(key)
         with self._cache:
-            page = self._directory.read(name, MAP_AT)
+            page = self._use_head(name)
             if not page and self._directory.attach():  # A cleaner took the one that was open.
-                page = self._directory.read(name, MAP_AT)
+                page = self._use_head(name)
             if (stored := head.unpack_record(name, page)) is None:
                 return None
-            last = head.find_confirmation(page, head.tag_of(name, stored[0]), identity)
+            entry = Entry(self._cache, name, stored[0])
+            entry.remember(page)
+            self._looked_up = key, entry
+            last = head.find_confirmation(page, entry.tag, identity)
             if last is None:
                 return Found(stored[0])
             # Both clocks count: one can be set back, and the other starts anew at each boot.

@@ -5,7 +5,6 @@ from __future__ import annotations
 import errno
 import os
 import stat
-import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import cast
 
@@ -21,6 +20,7 @@ from tffs._read.source import FileVersion
 # Each process may pass the limit by what it writes at once, so that is a small share of it.
 _WRITES_PER_LIMIT = 128
 _MAX_WRITE_BLOCKS = 64
+_RECENT_BLOCKS = (PAGE - MAP_AT) // SLOT_BYTES
 
 # How far a file was read without a gap from its start, and the CRC32C of that.
 Prefix = tuple[int, int]
@@ -45,25 +45,19 @@ class Entry:
     for a failure of the disk: a read is then a miss, and a write is left out.
     """
 
-    def __init__(
-        self,
-        cache: DiskCache,
-        name: str,
-        record: FileVersion,
-        path: str = "",
-        confirmation: Callable[[], Confirmation | None] = lambda: None,
-    ) -> None:
+    def __init__(self, cache: DiskCache, name: str, record: FileVersion) -> None:
         self.cache = cache
-        self._path = path
+        self.path = ""
         self.record = record
         self.name = name
         self.tag = head.tag_of(self.name, record)
         self.data_name = head.data_name(self.name, self.tag)
         self.blocks = -(-record.size // BLOCK)
         self.is_refused = False
-        self._is_settled = False
         self._directory = cache.directory
-        self._confirmation = confirmation
+        self.confirmation: Callable[[], Confirmation | None] = _unconfirmed
+        # A part of the map as it was last read, from this block on. It only spares system calls.
+        self._recent: tuple[int, list[int | None]] = (0, [])
         # Only the first write replaces another version, so an old handle cannot oust a new one.
         self._may_replace = True
 
@@ -81,7 +75,19 @@ class Entry:
         return head.unpack_slots(self.tag, blocks.start, len(blocks), slots)
 
     def holds(self, offset: int) -> bool:
-        return self.checksums(self.blocks_of(offset, offset + 1)) != [None]
+        blocks = self.blocks_of(offset, offset + 1)
+        return bool(self._recall(blocks)) or self.checksums(blocks) != [None]
+
+    def remember(self, page: bytes) -> None:
+        """Take the start of the map from the head's first page."""
+        count = min(self.blocks, _RECENT_BLOCKS)
+        slots = page[MAP_AT : MAP_AT + SLOT_BYTES * count]
+        self._recent = 0, head.unpack_slots(self.tag, 0, count, slots)
+
+    def _recall(self, blocks: range) -> list[int] | None:
+        first, recent = self._recent
+        crcs = recent[blocks.start - first : blocks.stop - first] if first <= blocks.start else []
+        return None if len(crcs) < len(blocks) or None in crcs else cast("list[int]", crcs)
 
     # Reading
 
@@ -90,9 +96,11 @@ class Entry:
         blocks = self.blocks_of(offset, end)
         start, stop = self.bytes_of(blocks)
         with self.cache:
-            if None in (found := self._use(blocks)):
-                return None
-            crcs = cast("list[int]", found)
+            if (crcs := self._recall(blocks)) is None:
+                last = min(self.blocks, max(blocks.stop, blocks.start + _RECENT_BLOCKS))
+                self._recent = blocks.start, self._use(range(blocks.start, last))
+                if (crcs := self._recall(blocks)) is None:
+                    return None
             descriptor = self._directory.open(self.data_name, os.O_RDONLY)
             try:
                 # The edges are read apart, so that the caller's bytes are copied only once.
@@ -111,6 +119,7 @@ class Entry:
                     ahead = crcs[(seen[0] - start) // BLOCK :]
                     crc = checksums.carried_on(seen[1], ahead, stop - seen[0])
                 return data, (stop, crc)
+        self._recent = 0, []
         return None
 
     def read_into(self, blocks: range, view: memoryview) -> set[int]:
@@ -139,8 +148,7 @@ class Entry:
             return [None] * len(blocks)
         try:
             slots = os.pread(descriptor, SLOT_BYTES * len(blocks), _slot_at(blocks))
-            use = head.USE.pack(time.time_ns(), self.cache.clock.now_nanos())
-            os.pwrite(descriptor, use, head.USE_AT)
+            os.pwrite(descriptor, self.cache.use_stamp(), head.USE_AT)
         finally:
             os.close(descriptor)
         return head.unpack_slots(self.tag, blocks.start, len(blocks), slots)
@@ -216,20 +224,18 @@ class Entry:
             directory.remove(head.data_name(self.name, head.tag_of(self.name, stored[0])))
         cost = sum(in_pages(stop - start) for start, stop in map(self.bytes_of, missing))
         cost += (0 if page else PAGE) + (0 if data or blocks else PAGE)
-        record = head.pack_record(self.name, self.record, head.shown(self._path))
+        record = head.pack_record(self.name, self.record, head.shown(self.path))
         if record is None:
             return False
-        admitted = self.cache.charge(self.name, cost, self.record.size)
-        if admitted is None:
+        filled = self.cache.charge(self.name, cost, self.record.size)
+        if filled is None:
             return False
         descriptor = directory.create(self.name)
         try:
-            filled = 0 if self._is_settled else admitted
-            stamps = head.STAMPS.pack(time.time_ns(), self.cache.clock.now_nanos(), filled)
-            os.pwrite(descriptor, stamps, head.USE_AT)
+            os.pwrite(descriptor, self.cache.use_stamp() + head.FILLED.pack(filled), head.USE_AT)
             if is_new or not os.pread(descriptor, 1, head.RECORD_AT):
                 os.pwrite(descriptor, record, head.RECORD_AT)
-                if confirmation := self._confirmation():
+                if confirmation := self.confirmation():
                     os.pwrite(descriptor, *head.pack_confirmation(b"", self.tag, confirmation))
             if missing or not data:
                 self._write_blocks(descriptor, missing, view, blocks.start * BLOCK)
@@ -260,7 +266,6 @@ class Entry:
 
     def settle(self) -> None:
         """Spare it the trial of a newcomer, because the user has asked for it to be cached."""
-        self._is_settled = True
         with self.cache:
             self._directory.patch(self.name, head.FILLED.pack(0), head.FILLED_AT)
 
@@ -271,6 +276,10 @@ class Entry:
             self._directory.remove(self.data_name)
             if stored is None or stored[0][:2] == self.record[:2]:
                 self._directory.remove(self.name)
+
+
+def _unconfirmed() -> None:
+    return None
 
 
 def is_sealed(data: os.stat_result) -> bool:

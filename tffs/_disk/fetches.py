@@ -187,7 +187,9 @@ class _SharedFetch(Fetch):
         self._progress += 1
         first, now = self.awaited[0], time.monotonic()
         with self._entry.cache:
-            if not (self._is_stopped or self._directory.try_lock(self._lock_number(first))):
+            if self._directory.try_lock(self._lock_number(first)):
+                self._directory.unlock(self._lock_number(first))
+            elif not self._is_stopped:
                 pulse = ledger.pulse(self._directory, self._pulse_number(first))
                 if pulse != self._pulse[0]:
                     self._pulse = pulse, now

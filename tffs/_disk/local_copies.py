@@ -82,7 +82,7 @@ def as_file(path: AnyPath) -> Iterator[str]:
 
 
 def _cache(clock: Clock) -> DiskCache:
-    return DiskCache(directory_at(settings.directory()), clock)
+    return DiskCache(Demand(directory_at(settings.directory())), clock)
 
 
 def _copy(source: Location, place: str, directory: Directory) -> str:

@@ -24,6 +24,8 @@ class Demand(NamedTuple):
     """Whether to store the file even past the limit."""
     listed_version: str | None = None
     """The version that a listing has just shown, which then needs no request of its own."""
+    is_settled: bool = False
+    """Whether it stays in a full cache at once, rather than after a newcomer's trial."""
 
 
 class _ThreadState(threading.local):
@@ -66,5 +68,4 @@ class Tier:
         from tffs._disk.cache import DiskCache
         from tffs._disk.catalog import Catalog
 
-        directory, is_forced, _ = demand
-        return Catalog(DiskCache(directory, self._clock, self.counts, is_forced=is_forced))
+        return Catalog(DiskCache(demand, self._clock, self.counts))

@@ -104,7 +104,7 @@ class RamFileBlockCache(ForkAware):
         name = _name(source) if source.version is not None else f"\n{next(_unversioned)}"
         if first[1]:
             self._keep_whole_blocks(name, source.size, *first)
-        if (entry := self.versions.entry(source)) is not None:
+        if (entry := self.versions.entry(source, to_read=True)) is not None:
             from tffs._disk.source import DiskSource
 
             source = DiskSource(source, entry, first)

@@ -120,7 +120,7 @@ class Versions:
     def _distrust_disk(self) -> None:
         self._all_forgotten, self._forgotten = self._clock.monotonic(), {}
 
-    def entry(self, source: RangeSource) -> Entry | None:
+    def entry(self, source: RangeSource, *, to_read: bool = False) -> Entry | None:
         """The source's place on disk, if it has one."""
         # An empty version is one that the store did not tell, which only an empty file can bear.
         if source.version is None or (source.size and not source.version):
@@ -131,6 +131,8 @@ class Versions:
             source.key,
             FileVersion(source.version, source.size, source.crc32c, source.note),
         )
+        if not to_read:
+            return catalog.peek(key, record)
         return catalog.entry(key, source.path, record, functools.partial(self._asker, key, record))
 
     def _asker(self, key: str, record: FileVersion) -> tuple[str, float] | None:
