@@ -8,7 +8,6 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable
-from functools import partial
 from types import TracebackType
 from typing import TYPE_CHECKING, TypeVar
 
@@ -81,11 +80,11 @@ class OutputFile(io.BufferedIOBase, ForkAware, SavedAtExit):
 
     def write(self, data: ReadableBuffer, /) -> int:
         chunk = data if type(data) is bytes else memoryview(data).tobytes()
-        if self.closed:
+        if self._closed or self._close_waits:
             raise self._closed_error()
         if sys.exc_info()[1] is not None and self._may_be_failing() and is_leaving_failed_with():
             self._cut_short = True
-        self._in_turn(partial(self._write, chunk))
+        self._in_turn(self._write, chunk)
         return len(chunk)
 
     def flush(self) -> None:
@@ -98,7 +97,7 @@ class OutputFile(io.BufferedIOBase, ForkAware, SavedAtExit):
         self._in_turn(self._publish)
 
     def sync(self) -> None:
-        self._in_turn(partial(self._publish, durably=True), at_once=True)
+        self._in_turn(self._publish, True, at_once=True)
 
     def close(self) -> None:
         self._in_turn(self._close, at_once=True)
@@ -134,10 +133,10 @@ class OutputFile(io.BufferedIOBase, ForkAware, SavedAtExit):
 
     def _reset_turns(self) -> None:
         self._lock = threading.RLock()  # Held across each call to the writer.
-        self._turns: deque[Callable[[], None]] = deque()
+        self._turns: deque[tuple[Callable[..., None], tuple[object, ...]]] = deque()
         self._busy = False
 
-    def _in_turn(self, action: Callable[[], None], at_once: bool = False) -> None:
+    def _in_turn(self, action: Callable[..., None], *args: object, at_once: bool = False) -> None:
         """Run `action` while no other runs.
 
         A signal handler or a finalizer that interrupts a call cannot wait for it. Its action runs
@@ -152,14 +151,20 @@ class OutputFile(io.BufferedIOBase, ForkAware, SavedAtExit):
                         "a signal handler cannot finish a file while it interrupts a call on that "
                         "file; set a flag in the handler, or write to another file",
                     )
-                self._turns.append(action)
+                self._turns.append((action, args))
                 return
             try:
-                self._turns.append(action)
-                while self._turns:  # Again, for a signal that came just before `_busy` fell.
+                if self._turns:  # A signal came just as the last call ended.
+                    self._turns.append((action, args))
+                else:
                     self._busy = True
-                    while self._turns:
-                        self._turns.popleft()()
+                    action(*args)
+                    self._busy = False
+                while self._turns:
+                    self._busy = True
+                    if self._turns:
+                        action, args = self._turns.popleft()
+                        action(*args)
                     self._busy = False
             except BaseException:
                 self._busy = False
@@ -169,7 +174,8 @@ class OutputFile(io.BufferedIOBase, ForkAware, SavedAtExit):
     # What runs in turn
 
     def _write(self, chunk: bytes) -> None:
-        writer = self._usable_writer()
+        if (writer := self._writer) is None or self._close_waits:
+            writer = self._usable_writer()
         try:
             writer.write(chunk)
         except BaseException as error:

@@ -192,7 +192,7 @@ class GFile(SavedAtExit):
     def _writer(self) -> LazyOutput:
         if self._output is None:
             raise PermissionDeniedError(self._about("File isn't open for writing"))
-        return self._output.opened()
+        return self._output if self._output.is_used else self._output.opened()
 
     def write(self, file_content: str | ReadableBuffer) -> None:
         """Write bytes, or a `str` as UTF-8, in any mode."""

@@ -62,8 +62,7 @@ class LazyOutput(OutputFile):
         self._closed = False
 
     def opened(self) -> LazyOutput:
-        if not self.is_used:
-            self._in_turn(self._open)
+        self._in_turn(self._open)
         return self
 
     def _open(self) -> None:
