@@ -40,7 +40,7 @@ class Job:
         return self.dst + name[len(self.src) :] if is_source else None
 
 
-def _command(*arguments):
+def command(*arguments):
     """Run the command in this process, and raise if it fails."""
     handler, output = signal.getsignal(signal.SIGTERM), io.StringIO()
     process = mock.patch.multiple(sys, argv=["tffs", *arguments], excepthook=sys.excepthook)
@@ -74,15 +74,15 @@ def _pick_door(stage, client, job):
     fsspec_copy = fs.copy if is_within else fs.put if is_local(job.src) else fs.get
     into = dst.removesuffix("t") if job.is_tree else dst
     doors = {
-        "cp": partial(_command, "cp", "-r", src, into),
-        "mv": partial(_command, "mv", src, into),
-        "mv -f": partial(_command, "mv", "-f", src, into),
+        "cp": partial(command, "cp", "-r", src, into),
+        "mv": partial(command, "mv", src, into),
+        "mv -f": partial(command, "mv", "-f", src, into),
         f"{stage.random.choice(['cp', 'mv'])} -n": None,
         "fsspec copy": partial(fsspec_copy, src, into, recursive=job.is_tree),
     }
     if job.is_tree:
-        doors["sync"] = partial(_command, "sync", src, dst)
-        doors["sync --delete"] = partial(_command, "sync", "--delete", src, dst)
+        doors["sync"] = partial(command, "sync", src, dst)
+        doors["sync --delete"] = partial(command, "sync", "--delete", src, dst)
     else:
         doors["gfile.copy"] = partial(gfile.copy, src, dst, overwrite=True)
         doors["Env.copy_file"] = lambda: client.env.copy_file(src, dst).raise_if_error()
@@ -100,7 +100,7 @@ def _pick_door(stage, client, job):
     if door in ("gfile.copy", "Env.copy_file") and is_local(job.dst):
         os.makedirs(os.path.dirname(dst), exist_ok=True)
     recursive = ["-r"] * door.startswith("cp")
-    return door, action or partial(_command, *door.split(), *recursive, src, into)
+    return door, action or partial(command, *door.split(), *recursive, src, into)
 
 
 def _run(stage, client, job, rivals=()):
