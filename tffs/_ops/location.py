@@ -129,6 +129,9 @@ class Location(NamedTuple):
         stat = self.look()
         if stat.is_directory or not self.fs.implicit_directories or not self.has_names_below():
             return [Entry(self, stat)]
+        self.fs.flush_caches()  # The object may be only remembered, and have given way to the tree.
+        if (stat := self.look()).is_directory:
+            return [Entry(self, stat)]
         return [Entry(self.as_directory(), DIRECTORY), Entry(self, stat)]
 
     def make_parents(self) -> None:

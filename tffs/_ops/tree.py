@@ -165,7 +165,7 @@ def rename_entry(source: Location, dst: str, overwrite: bool) -> None:
     with suppress(PermissionDeniedError):  # The right to create does not need the right to look.
         if not overwrite and exists(fs, dst):
             raise errno_error(errno.EEXIST, dst)
-    if not fs.implicit_directories or fs.is_directory(src):
+    if not fs.implicit_directories or len(source.look_at_all()) == 1:
         return fs.rename_dir(src, dst)
     fs.rename_dir(as_directory(src), dst)
     return fs.rename_file(src, dst.removesuffix("/"), overwrite=overwrite)
