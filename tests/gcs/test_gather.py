@@ -160,6 +160,9 @@ SIZES = {
     "du": lambda env, fs: fs.du("b"),
     "glob": lambda env, fs: fs.glob("b/r*/l?g", detail=True)["b/run/log"]["size"],
     "deep glob": lambda env, fs: fs.glob("b/**/log", detail=True)["b/run/log"]["size"],
+    "raw call": lambda env, fs: int(
+        fs.call("GET", "b/{}/o/{}", "b", "run/log", json_out=True)["size"]
+    ),
     "sibling": lambda env, fs: len(fsspec.filesystem("gs", max_retries=3).cat(LOG)),
 }
 

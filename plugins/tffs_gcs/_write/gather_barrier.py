@@ -72,7 +72,10 @@ def _places(arguments: Iterable[object]) -> Iterator[str]:
 def _publish_visible(
     client: Client, backlogs: list[gather.Backlog], method: str, places: set[str]
 ) -> None:
-    if method in ("glob", "expand_pattern"):
+    prefixes: tuple[str, ...]
+    if method == "request":  # A raw call of the JSON API, which may name anything.
+        prefixes = ("",)
+    elif method in ("glob", "expand_pattern"):
         prefixes = tuple(re.split(r"[*?{\[\\]", place, maxsplit=1)[0] for place in places)
     else:
         prefixes = tuple(place.removesuffix("/") + "/" for place in places)
