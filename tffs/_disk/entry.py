@@ -218,7 +218,8 @@ class Entry:
         if data and not (missing or is_new):
             return True
         if data and missing and is_sealed(data):  # It was damaged, and may be in someone's hands.
-            self.discard()
+            directory.remove(self.data_name)
+            directory.remove(self.name)
             return self._write(blocks, view)
         if is_new and stored is not None:
             directory.remove(head.data_name(self.name, head.tag_of(self.name, stored[0])))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import struct
+import threading
 import time
 import zlib
 from collections.abc import Iterator
@@ -40,10 +41,10 @@ class Totals:
 @contextmanager
 def updating(directory: Directory) -> Iterator[Totals]:
     """The totals, for this thread alone to change. Lost or damaged ones start as unknown."""
-    has_turn = False
-    lock = None
+    turn, has_turn, lock = directory.turn, False, None
     try:
-        has_turn = directory.turn.acquire(timeout=STALL_SECONDS)
+        if not (has_turn := turn.acquire(timeout=STALL_SECONDS)):
+            directory.turn = threading.RLock()  # Its holder was interrupted, perhaps for good.
         lock = _lock(directory)
         totals = _read(directory)
         try:
@@ -57,7 +58,7 @@ def updating(directory: Directory) -> Iterator[Totals]:
                 directory.unlock(lock)
         finally:
             if has_turn:
-                directory.turn.release()
+                turn.release()
 
 
 def _lock(directory: Directory) -> int:
