@@ -48,12 +48,11 @@ def job(clock, monkeypatch):
 def test_epochs_over_more_than_fits(job, order, times, cache_dir):
     epoch, names, shuffle = job(), list(range(times * FITTING)), random.Random(0).shuffle
     rates = []
-    for _ in range(8 if FULL_SIZE else 4):
+    for _ in range(8 if FULL_SIZE else 3):
         if order == "shuffled":
             shuffle(names)
         rates.append(epoch(names) * times)
         assert disk_use(cache_dir) <= 1.07 * LIMIT
-    print(rates)
     assert min(rates[1:]) >= 0.85
 
 
@@ -66,7 +65,6 @@ def test_a_new_set_that_fits_takes_over(job, share):
     for _ in range(5):
         shuffle(names)
         rates.append(epoch(names))
-    print(rates)
     assert rates[4] >= 0.9
 
 

@@ -12,7 +12,7 @@ from support.disk_cache import FULL_SIZE, KIB, MIB, disk_use, entry_files, files
 import tffs
 from tffs_fakes import Fault, NetworkModel
 
-FILES = 1000 if FULL_SIZE else 40
+FILES = 1000 if FULL_SIZE else 16
 
 WORKERS = """
 import hashlib, time, traceback

@@ -50,7 +50,7 @@ READS = {
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
-@pytest.mark.parametrize("read", READS)
+@pytest.mark.parametrize("read", READS if FULL_SIZE else ["small steps", "local_path"])
 def test_damage_to_any_file(anew, data, cache_dir, heals, caplog, damage, read):
     READS[read](anew())
     for path in [*entry_files(cache_dir), *cache_dir.glob("*/ledger")]:
@@ -84,7 +84,7 @@ def test_a_power_cut_keeps_any_pages_of_any_writes(server, anew, noise, cache_di
                 file.read(offset, SIZE)
                 for path in files_in(cache_dir):
                     history.setdefault(path, [b""]).append(path.read_bytes())
-    for _ in range(25):
+    for _ in range(200 if FULL_SIZE else 10):
         for path, states in history.items():
             length = len(choose.choice(states))
             pages = (

@@ -233,11 +233,12 @@ class Entry:
             return False
         descriptor = directory.create(self.name)
         try:
-            os.pwrite(descriptor, self.cache.use_stamp() + head.FILLED.pack(filled), head.USE_AT)
+            start = self.cache.use_stamp() + head.FILLED.pack(filled)
             if is_new or not os.pread(descriptor, 1, head.RECORD_AT):
-                os.pwrite(descriptor, record, head.RECORD_AT)
                 if confirmation := self.confirmation():
-                    os.pwrite(descriptor, *head.pack_confirmation(b"", self.tag, confirmation))
+                    start += head.pack_confirmation(b"", self.tag, confirmation)[0]
+                start = start.ljust(head.RECORD_AT, b"\0") + record
+            os.pwrite(descriptor, start, 0)
             if missing or not data:
                 self._write_blocks(descriptor, missing, view, blocks.start * BLOCK)
         finally:

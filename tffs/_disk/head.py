@@ -6,6 +6,7 @@ checksum that ties it to the object and version, and a part that fails it counts
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import re
 import struct
@@ -45,6 +46,7 @@ def encoded(text: str) -> bytes:
     return text.encode("utf-8", "surrogatepass")
 
 
+@functools.lru_cache(256)  # One open asks several times.
 def name_of(key: str) -> str:
     """The head file's name. No part of an object's own name is in it."""
     digest = hashlib.blake2b(encoded(key), digest_size=16)

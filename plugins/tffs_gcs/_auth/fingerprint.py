@@ -33,7 +33,7 @@ def _facts(google: Any) -> object:
     if kind == "google.oauth2.credentials.Credentials" and not google.refresh_handler:
         return kind, google.refresh_token or google.token, google.scopes
     if kind == "google.auth.compute_engine.credentials.Credentials":
-        return kind, host, google.service_account_email, google.scopes
+        return kind, host  # A machine has one account, whose name comes only with a token.
     if kind == "google.auth.impersonated_credentials.Credentials":
         source = _facts(google._source_credentials)
         return kind, source, google.service_account_email, google._target_scopes
