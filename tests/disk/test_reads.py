@@ -64,7 +64,7 @@ def test_each_door_fills_and_reads_it(server, anew, traffic, noise, tmp_path, do
         assert DOORS[door](env, tmp_path) == data
         assert traffic()[1] == downloaded
         counters = env.get_counters()
-        assert counters["disk_bytes_written"] == downloaded
+        assert counters["disk_bytes_written"] == counters["cache_bytes_fetched"] == downloaded
         assert counters["disk_misses"] == -(-downloaded // (64 * KIB))
     assert counters["disk_bytes_read"] >= size
     assert counters["disk_hits"] >= size // (64 * KIB)

@@ -83,12 +83,16 @@ class _SharedFetch(Fetch):
         self.awaited: list[int] = []
         self._round = 0
         self._pulse = (b"", 0.0)
-        self._progress = 0
+        self._progress = self._downloaded = 0
 
     def received(self) -> int | None:
         """Waiting counts as progress, because a holder that stalls is dealt with here."""
         counts = [d.fetch.received() if d.fetch else 0 for d in self._downloads.copy()]
-        return None if None in counts else self._progress + sum(filter(None, counts))
+        return (
+            None
+            if None in counts
+            else self._progress + self._downloaded + sum(filter(None, counts))
+        )
 
     def cancel(self) -> None:
         self._is_stopped = True
@@ -174,7 +178,7 @@ class _SharedFetch(Fetch):
         try:
             self._entry.write(blocks.start * BLOCK, part[:good])
         finally:
-            self._progress += good
+            self._downloaded += good
             self._downloads.remove(download)
             self._unlock(download.lock, len(blocks))
         self._missing.difference_update(blocks if good == len(part) else blocks[: good // BLOCK])
@@ -224,6 +228,8 @@ class _SharedFetch(Fetch):
         good = max(0, min(good, len(self._buffer)))
         if self._view is not self._buffer:
             self._buffer[:good] = self._view[skipped : skipped + good]
+        # The engine counts all that a source gives it as downloaded.
+        self._entry.cache.counts["cache_bytes_fetched"] += self._downloaded - good
         # The engine may keep a fetch that failed, but its memory must go.
         on_done, self._on_done = self._on_done, lambda good: None
         self._buffer = self._view = memoryview(b"")

@@ -6,7 +6,7 @@ import functools
 import itertools
 import threading
 import weakref
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Mapping
 
 from tffs._base.clock import Clock
@@ -91,7 +91,9 @@ class RamFileBlockCache(ForkAware):
 
     def counters(self) -> Mapping[str, int]:
         """Hits, misses and evictions in blocks, the bytes fetched and held, and stalled fetches."""
-        return {**self._store.counters(), "cache_stalls": self._fetcher.stalls, **self._tier.counts}
+        counts = Counter({**self._store.counters(), "cache_stalls": self._fetcher.stalls})
+        counts.update(self._tier.counts)
+        return dict(counts)
 
     def open(
         self, source: RangeSource, first: tuple[int, bytes] = NOTHING, limit: int | None = None
