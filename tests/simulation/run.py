@@ -10,12 +10,14 @@ import os
 import sys
 import time
 import traceback
-from collections import Counter, defaultdict, deque
+from collections import Counter, defaultdict
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 _TESTS = Path(__file__).resolve().parent.parent
 _HANG_SECONDS = 300
+_PROGRAMS_A_WORKER = 300
 
 
 def parse_arguments():
@@ -71,19 +73,23 @@ def run_program(seed):
         operations = program.simulate(seed)
     except program.Failure as error:
         operations, failure = error.operations, (error.summary, traceback.format_exc())
+    gc.collect()
     faulthandler.cancel_dump_traceback_later()
     return operations, time.process_time() - started, failure
 
 
-def in_order(pool, seeds, ahead):
-    running = deque()
-    for seed in seeds:
-        running.append((seed, pool.submit(run_program, seed)))
-        if len(running) > ahead:
-            seed, future = running.popleft()
-            if future.exception() is not None:
-                print(f"seed {seed}, or one of the next, crashed or hung")
-            yield seed, *future.result()
+def results(options, seeds):
+    """Each seed, in order, with what `run_program` gives for it."""
+    while True:  # A process keeps what `local_path` gave it, so workers are replaced now and then.
+        pool = start_pool(options.processes, options.code)
+        try:
+            batch = itertools.islice(seeds, _PROGRAMS_A_WORKER * options.processes)
+            for seed, future in [(seed, pool.submit(run_program, seed)) for seed in batch]:
+                if future.exception() is not None:
+                    print(f"seed {seed}, or one of the next, crashed or hung")
+                yield seed, *future.result()
+        finally:
+            pool.shutdown(cancel_futures=True)
 
 
 def main():
@@ -94,8 +100,8 @@ def main():
         sys.exit(f"no theme {min(unknown)!r}: choose from {', '.join(program.THEMES)}")
     seeds = (seed for seed in itertools.count(options.seed) if program.theme_of(seed) in themes)
     totals, failures, cpu, started = Counter(), defaultdict(list), 0, time.monotonic()
-    with start_pool(options.processes, options.code) as pool:
-        for seed, operations, seconds, failure in in_order(pool, seeds, 4 * options.processes):
+    with closing(results(options, seeds)) as programs:
+        for seed, operations, seconds, failure in programs:
             totals += operations
             cpu += seconds
             if failure:
@@ -110,7 +116,6 @@ def main():
                     (options.failures / f"{seed}.txt").write_text(report)
             if totals.total() >= options.operations:
                 break
-        pool.shutdown(cancel_futures=True)
     for kind, count in totals.most_common():
         print(f"{count:>11,}  {kind}")
     print(
