@@ -13,10 +13,8 @@ from tffs._base.paths import (
     temporary_name,
 )
 from tffs._base.threads import (
-    POLL_SECONDS,
     Latch,
     grace_left,
-    is_interrupted,
     parallel_map,
     raise_if_cancelled,
     run_cancellable,
@@ -24,7 +22,7 @@ from tffs._base.threads import (
     this_thread,
     together,
 )
-from tffs._files.exit import call_at_exit, finally_call
+from tffs._files.exit import call_at_exit
 from tffs._files.input import InputFile
 from tffs._files.sizes import as_read
 from tffs._files.spool import SpoolWriter
@@ -56,7 +54,6 @@ __all__ = [
     "CHECKSUM_RETRIES",
     "CLASS_OF_CODE",
     "DIRECTORY",
-    "POLL_SECONDS",
     "Buffers",
     "BytesReader",
     "Clock",
@@ -88,10 +85,8 @@ __all__ = [
     "clean",
     "deepest_first",
     "errno_error",
-    "finally_call",
     "from_os_error",
     "grace_left",
-    "is_interrupted",
     "is_onto_itself",
     "is_temporary",
     "map_outcomes",

@@ -13,7 +13,7 @@ from tffs._base.os_errors import translated
 from tffs._base.threads import parallel_map
 from tffs._cli import options
 from tffs._cli.console import Console
-from tffs._cli.ls import _size as size_text
+from tffs._cli.ls import size_text
 from tffs._cli.operands import Operands
 from tffs._disk import settings
 from tffs._disk.tier import Demand, demanding

@@ -62,7 +62,7 @@ def ls(
     def show(path: str, stat: FileStat) -> None:
         line = path = _shown_path(path, stat)
         if long:
-            size = "-" if stat.is_directory else _size(stat.length, human)
+            size = "-" if stat.is_directory else size_text(stat.length, human)
             line = f"{size:>{6 if human else 12}}  {_time(stat) or '-':<20}  {path}"
         console.result(_record(path, stat) if console.json else {}, line)
 
@@ -140,7 +140,7 @@ def du(
     """Add up the bytes in directories."""
 
     def show(path: str | None, size: int, count: int) -> None:
-        line = f"{_size(size, human):<{6 if human else 12}}  {path or 'total'}"
+        line = f"{size_text(size, human):<{6 if human else 12}}  {path or 'total'}"
         console.result({"path": path, "size": size, "files": count}, line)
 
     paths = paths or (".",)
@@ -225,7 +225,7 @@ def _time(stat: FileStat) -> str | None:
     return f"{_EPOCH + timedelta(seconds=stat.mtime_nsec // 10**9):%Y-%m-%dT%H:%M:%SZ}"
 
 
-def _size(size: int, human: bool) -> str:
+def size_text(size: int, human: bool) -> str:
     if not human or size < 1024:
         return str(size)
     value, units = size / 1024, "KMGTPE"

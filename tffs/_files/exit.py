@@ -22,7 +22,7 @@ _crashed = False  # Set only once the program's own code is over.
 # In a multiprocessing child: its process id, and the frame that runs its target.
 _child: tuple[int, FrameType] | None = None
 # Called last, in reverse order, when no file needs a plugin's threads any more.
-finally_call: list[Callable[[], None]] = []
+_last_calls: list[Callable[[], None]] = []
 
 
 def call_at_exit(function: Callable[[], None]) -> None:
@@ -30,8 +30,8 @@ def call_at_exit(function: Callable[[], None]) -> None:
 
     The last one asked for is called first. It may be called twice, or in a forked child.
     """
-    if function not in finally_call:
-        finally_call.append(function)
+    if function not in _last_calls:
+        _last_calls.append(function)
     _watch_child()
 
 
@@ -133,7 +133,7 @@ def _finish(crashed: bool) -> None:
     try:
         _save_open_files()
     finally:
-        for function in finally_call[::-1]:
+        for function in _last_calls[::-1]:
             function()
 
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from contextlib import closing
+from contextlib import closing, suppress
 
 from tffs._plugins.filesystem import FileSystem
 from tffs._plugins.handles import FileStat
-from tffs.errors import DataLossError, PermissionDeniedError
+from tffs.errors import AbortedError, DataLossError, PermissionDeniedError
 
 _REMEMBERED = 4096
+_RETRIES_IF_REPLACED = 5
 _decoded_sizes: dict[tuple[object, ...], int] = {}
 
 
@@ -19,6 +20,13 @@ def as_read(fs: FileSystem, path: str, stat: FileStat) -> FileStat:
     """
     if not stat.is_encoded:
         return stat
+    for _ in range(_RETRIES_IF_REPLACED):
+        with suppress(AbortedError):
+            return _decoded(fs, path, stat)
+    return _decoded(fs, path, stat)
+
+
+def _decoded(fs: FileSystem, path: str, stat: FileStat) -> FileStat:
     key = path, *stat[:4], stat.crc32c
     if (size := _decoded_sizes.get(key)) is None:
         try:

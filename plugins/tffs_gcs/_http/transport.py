@@ -8,7 +8,7 @@ import sys
 import threading
 import weakref
 
-from tffs.plugin import finally_call, this_thread
+from tffs.plugin import call_at_exit, this_thread
 from tffs_gcs._http.curl_loop import CurlLoop, threads_are_green
 from tffs_gcs._http.descriptors import TOO_MANY_FILES
 from tffs_gcs._http.exchange import Exchange
@@ -121,7 +121,7 @@ def _stop_all() -> None:
         _stop(loop, wait=True)
 
 
-finally_call.append(_stop_all)
+call_at_exit(_stop_all)
 
 _paused: list[CurlLoop] = []
 

@@ -22,7 +22,7 @@ from tffs.errors import (
     UnavailableError,
     UnknownError,
 )
-from tffs.plugin import POLL_SECONDS, ForkAware, Latch, parallel_map, start_thread, this_thread
+from tffs.plugin import ForkAware, Latch, parallel_map, start_thread, this_thread
 from tffs_gcs._api.client import Client
 from tffs_gcs._api.names import Name
 from tffs_gcs._api.retry import log
@@ -31,6 +31,7 @@ from tffs_gcs._settings import CONCURRENCY, KIB, MIB
 
 MAX_BYTES = 16 * MIB
 # What a name counts for against MAX_BYTES, so that their number is bounded too.
+_MIN_WAIT_SECONDS = 0.05
 _BYTES_PER_NAME = 4 * KIB
 
 # An endpoint, and "bucket/key".
@@ -193,7 +194,7 @@ class _Timer(ForkAware):
                 if backlog.data and len(self._busy) >= CONCURRENCY:
                     continue
                 self._serve(backlog)
-            waits.append(max(backlog.seconds_left(), POLL_SECONDS))
+            waits.append(max(backlog.seconds_left(), _MIN_WAIT_SECONDS))
         if _kept:
             news.wait(min(waits, default=None))
 

@@ -68,9 +68,7 @@ def stat(stage, client, name):
     path, stale = stage.path(name), stage.stale_values(client, name, "stat_cache_max_age")
     action = lambda: client.env.get_file_size(path).value  # noqa: E731
     trace = stage.do(client, f"stat {name}", action, [name])
-    # A gzip-encoded object is read through to learn its size, which a rival can break off.
-    was_cut_short = trace.contested and any(r.kind == "read" for r in trace.requests)
-    explained = rules.absence(trace, name) + [Code.ABORTED] * bool(was_cut_short)
+    explained = rules.absence(trace, name)
     if rules.check_code(trace, trace.outcome, explained) == Code.OK:
         sizes = [len(v) for v in stale + trace.values(name) if v is not None]
         assert trace.outcome in sizes, "a size was too old, or not that of the contents"
