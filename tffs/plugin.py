@@ -44,7 +44,6 @@ from tffs._plugins.handles import (
 )
 from tffs._plugins.transfer import Transfer
 from tffs._read.block_cache import RamFileBlockCache
-from tffs._read.buffers import Buffers
 from tffs._read.prefetch import take_prefetched
 from tffs._read.reader import CHECKSUM_RETRIES
 from tffs._read.source import Fetch, FileVersion, RangeSource
@@ -54,7 +53,6 @@ __all__ = [
     "CHECKSUM_RETRIES",
     "CLASS_OF_CODE",
     "DIRECTORY",
-    "Buffers",
     "BytesReader",
     "Clock",
     "ExpiringLRUCache",

@@ -116,13 +116,8 @@ def raise_if_cancelled() -> None:
         raise CancelledError("the caller was interrupted")
 
 
-def is_interrupted() -> bool:
-    """Whether this thread is cleaning up after Ctrl-C, or after its caller's."""
-    return isinstance(sys.exc_info()[1], KeyboardInterrupt | CancelledError)
-
-
 def grace_left() -> float:
-    """While `is_interrupted`, the seconds left for cleaning up. All its steps share them."""
+    """While Ctrl-C is handled, the seconds left for cleaning up. All its steps share them."""
     now = time.monotonic()
     deadline: float = vars(sys.exc_info()[1]).setdefault("_tffs_deadline", now + _GRACE_SECONDS)
     return max(POLL_SECONDS, deadline - now)

@@ -60,16 +60,16 @@ class ExpiringLRUCache(Generic[V]):
         stored, fresh = self._entries, {key: (asked, value) for key, value in entries}
         if asked.tick < self._tombstones[0].since:  # Their tombstones may be forgotten.
             return
-        for key in fresh.keys() & stored.keys():
+        for key, entry in fresh.items():
             stored.pop(key, None)
-        stored.update(fresh)
+            stored[key] = entry
         # Only now, so that a delete either is seen here or finds the entry.
-        for tombstones in self._tombstones:
+        for tombstones in filter(None, self._tombstones):
             for key in fresh.keys() & tombstones.keys():
                 if self._is_deleted(key, asked):
                     stored.pop(key, None)
-        with suppress(KeyError):
-            while len(stored) > self._max_entries:
+        while len(stored) > self._max_entries:
+            with suppress(KeyError):
                 stored.popitem(last=False)
 
     def lookup(self, key: str, max_age: float | None = None) -> V | None:

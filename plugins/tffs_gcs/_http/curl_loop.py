@@ -31,7 +31,7 @@ _IDLE_WAIT_SECONDS = 3600.0
 # For a few connections that takes far less time than winning the GIL back from a busy thread.
 _FEW_TRANSFERS = 4
 _RECEIVE_BUFFER_BYTES = 256 << 10
-_MIN_UPLOAD_BUFFER_BYTES, _MAX_UPLOAD_BUFFER_BYTES = 16 << 10, 1 << 20
+_MIN_UPLOAD_BUFFER_BYTES, _MAX_UPLOAD_BUFFER_BYTES = 16 << 10, 2 << 20
 _UNTRUSTED = {pycurl.E_PEER_FAILED_VERIFICATION, pycurl.E_SSL_CACERT_BADFILE}
 _HOPELESS = {*_UNTRUSTED, pycurl.E_UNSUPPORTED_PROTOCOL, pycurl.E_URL_MALFORMAT}
 _RESEND_REFUSED = {pycurl.E_ABORTED_BY_CALLBACK, pycurl.E_SEND_FAIL_REWIND}
@@ -91,7 +91,8 @@ class _Slot:
         upload_buffer = _MAX_UPLOAD_BUFFER_BYTES if is_long else _MIN_UPLOAD_BUFFER_BYTES
         set_option(pycurl.UPLOAD_BUFFERSIZE, upload_buffer)
         has_body = exchange.method not in ("GET", "DELETE")
-        self.transfer.start(exchange.request_headers, body if has_body else None, exchange.buffer)
+        pieces = [memoryview(body)] if isinstance(body, bytes) else body.views()
+        self.transfer.start(exchange.request_headers, pieces if has_body else None, exchange.buffer)
 
     def note_progress(self, now: float) -> None:
         transfer, exchange = self.transfer, self.exchange

@@ -36,7 +36,7 @@ class Exchange:
         self.method = method
         self.url = url
         self.request_headers = headers
-        self.request_body = body.joined() if isinstance(body, Pieces) else body
+        self.request_body = body
         self.route = route
         self.timeout = timeout
         self.decompress = True

@@ -1,5 +1,5 @@
 """libcurl through ctypes, with C's own stream functions for callbacks, so that no Python runs
-while bytes move. pycurl supplies the library and its constants.
+for a chunk on the wire. pycurl supplies the library and its constants.
 
 All foreign-function code is in this file. What keeps it safe:
 - libcurl touches a transfer's memory only from `Transfer.start` to `Transfer.end`. The transfer
@@ -14,6 +14,7 @@ from __future__ import annotations
 import ctypes
 import errno
 import os
+from collections import deque
 from collections.abc import Iterator, Sequence
 from ctypes import byref, c_char_p, c_int, c_int64, c_long, c_short, c_size_t, c_void_p, py_object
 from typing import Any
@@ -77,6 +78,7 @@ _setvbuf = _bind(_libc, "setvbuf", c_int, _P, _P, c_int, c_size_t)
 _ftell = _bind(_libc, "ftell", c_long, _P)
 _fflush = _bind(_libc, "fflush", c_int, _P)
 _fclose = _bind(_libc, "fclose", c_int, _P)
+_memcpy = _bind(_libc, "memcpy", _P, _P, _P, c_size_t)
 _free = _bind(_libc, "free", None, _P)
 _mutex_init = _bind(_libc, "pthread_mutex_init", c_int, _P, _P)
 _mutex_trylock = _bind(_libc, "pthread_mutex_trylock", c_int, _P)
@@ -87,6 +89,8 @@ _get_buffer = _bind(ctypes.pythonapi, "PyObject_GetBuffer", c_int, py_object, _P
 # `ctypes.string_at` cuts its size to 32 bits.
 _new_bytes = _bind(ctypes.pythonapi, "PyBytes_FromStringAndSize", py_object, _P, ctypes.c_ssize_t)
 _release_buffer = _bind(ctypes.pythonapi, "PyBuffer_Release", None, _P)
+
+_ReadFunction = ctypes.CFUNCTYPE(c_size_t, _P, c_size_t, c_size_t, _P)
 
 
 def _allocated(pointer: int | None) -> int:
@@ -152,6 +156,26 @@ class _Stream:
             self._view = None
 
 
+class _Gatherer:
+    """Fills libcurl's upload buffer from a body in several pieces, up to 2 MiB at a call.
+
+    Joining the pieces first would take a second copy of all that is in flight.
+    """
+
+    def __init__(self, pieces: Sequence[memoryview]) -> None:
+        self._left = deque(pieces)
+
+    def read(self, target: int, size: int, count: int, _context: object) -> int:
+        room, filled = size * count, 0
+        while self._left and filled < room:
+            piece = self._left.popleft()
+            if (length := min(piece.nbytes, room - filled)) < piece.nbytes:
+                self._left.appendleft(piece[length:])
+            _memcpy(target + filled, _address(piece), length)
+            filled += length
+        return filled
+
+
 class Transfer:
     """A libcurl handle, used for one request after another."""
 
@@ -160,7 +184,7 @@ class Transfer:
         self._multi = multi
         self._options: dict[int, int | str | bytes | None] = {}
         self._header_list = 0
-        self._upload: memoryview | None = None
+        self._upload: object = None  # What libcurl reads the body from.
         self._streams: list[_Stream] = []
         self._error = ctypes.create_string_buffer(256)
         self._sent = (c_int64 * 16)()  # Room for a pthread_mutex_t.
@@ -186,7 +210,7 @@ class Transfer:
         self._options[option] = value
 
     def start(
-        self, headers: Sequence[str], body: bytes | memoryview | None, buffer: memoryview | None
+        self, headers: Sequence[str], body: Sequence[memoryview] | None, buffer: memoryview | None
     ) -> None:
         """Call `end` even if this raises."""
         for line in headers:
@@ -195,15 +219,24 @@ class Transfer:
         if body is None:
             self._set(pycurl.HTTPGET, c_long(1))
         else:
-            self._upload = memoryview(body or b"")
-            self._set(pycurl.POSTFIELDSIZE_LARGE, c_int64(self._upload.nbytes))
-            self._set(pycurl.POSTFIELDS, c_void_p(_address(self._upload)))
+            self._set_body(body)
         for option, target in ((pycurl.WRITEHEADER, None), (pycurl.WRITEDATA, buffer)):
             self._streams.append(_Stream(target))
             self._set(option, c_void_p(self._streams[-1].file))
         self._error.value = b""
         if _multi_add(self._multi.handle, self.handle):
             raise ValueError("libcurl did not take the request")
+
+    def _set_body(self, pieces: Sequence[memoryview]) -> None:
+        self._set(pycurl.POSTFIELDSIZE_LARGE, c_int64(sum(piece.nbytes for piece in pieces)))
+        if len(pieces) > 1:
+            self._upload = _ReadFunction(_Gatherer(pieces).read)
+            self._set(pycurl.READFUNCTION, self._upload)
+            self._set(pycurl.POSTFIELDS, None)
+        else:
+            self._upload = view = memoryview(pieces[0] if pieces else b"")
+            self._set(pycurl.READFUNCTION, None)
+            self._set(pycurl.POSTFIELDS, c_void_p(_address(view)))
 
     def end(self) -> tuple[bytes, bytes]:
         """Stop. Returns the reply's header lines, and its body unless that went to a buffer."""

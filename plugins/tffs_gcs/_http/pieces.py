@@ -1,27 +1,21 @@
-"""A request body that is gathered from many writes, and copied at most once."""
+"""A request body that stays in the caller's own immutable bytes, instead of being copied."""
 
 from __future__ import annotations
 
-import weakref
-
 import google_crc32c
 
-from tffs.plugin import Buffers
-from tffs_gcs._settings import KIB, MIB
+from tffs_gcs._settings import KIB
 
 # Smaller writes are gathered, or the list would outweigh their bytes.
 _GATHERED_BYTES = 64 * KIB
-_IDLE_BYTES = 32 * MIB
-# Uploads share buffers, since fresh pages cost more than sending does. The last upload to end
-# takes the idle ones with it.
-_shared: weakref.WeakValueDictionary[None, Buffers] = weakref.WeakValueDictionary()
+# From 1 MiB on google_crc32c gives up the GIL, which takes 5 ms to win back from a busy thread.
+_CHECKSUM_STEP = 512 * KIB
 
 
 class Pieces:
     def __init__(self) -> None:
         self._pieces: list[bytes | bytearray | memoryview] = []
         self._length = 0
-        self._buffers = _shared.setdefault(None, Buffers(_IDLE_BYTES))
 
     def __len__(self) -> int:
         return self._length
@@ -40,16 +34,14 @@ class Pieces:
         elif data:
             self._pieces.append(bytearray(data))
 
-    def joined(self) -> memoryview:
-        """The bytes in one piece, as libcurl needs them. That piece replaces the others."""
-        if len(self._pieces) != 1 or isinstance(self._pieces[0], bytearray):
-            whole, end = self._buffers.take(self._length), 0
-            for piece in self._pieces:
-                whole[end : (end := end + len(piece))] = piece
-            self._pieces = [whole]
-        return memoryview(self._pieces[0])
+    def views(self) -> list[memoryview]:
+        return [memoryview(piece) for piece in self._pieces]
 
     def checksums(self, running: int) -> tuple[int, int]:
         """The CRC32C of these bytes alone, and of them after those that gave `running`."""
-        whole = self.joined()
-        return google_crc32c.extend(0, whole), google_crc32c.extend(running, whole)
+        own = 0
+        for view in self.views():
+            for start in range(0, len(view), _CHECKSUM_STEP):
+                step = view[start : start + _CHECKSUM_STEP]
+                own, running = google_crc32c.extend(own, step), google_crc32c.extend(running, step)
+        return own, running

@@ -19,6 +19,8 @@ from tffs_gcs._settings import CONCURRENCY, MIB
 _BULK_FROM = 8
 _BULK_FILE_BYTES = 16 * MIB
 _BULK_IN_FLIGHT = 128
+# Replies are waited for so many at a time, since each wait hands the GIL to and fro.
+_BULK_STEP = 32
 _RETRIES_IF_REPLACED = 5
 
 
@@ -83,7 +85,9 @@ def read_files(client: Client, paths: Sequence[str]) -> list[bytes | OpError]:
             except OpError as error:
                 results[index] = error
             if len(in_flight) >= _BULK_IN_FLIGHT:
-                finish_oldest_if_plain()
+                openings[in_flight[_BULK_STEP - 1]].is_plain()
+                for _ in range(_BULK_STEP):
+                    finish_oldest_if_plain()
             # No more first tries while the server refuses them.
             if len(openings) - len(in_flight) >= CONCURRENCY:
                 while in_flight:
