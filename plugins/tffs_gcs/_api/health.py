@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import threading
 from collections.abc import Callable
 
@@ -30,17 +31,15 @@ class Spell:
 
     def give_up(self, retries: int, cause: str, weight: int) -> None:
         """Count a call that ran out of retries, unless it also failed while others succeeded."""
-        if retries <= len(self._pauses):
+        if retries <= self._length():
             self.cause = cause
             self.given_up += weight
 
     def pause(self, count: int, sleep: Callable[[], None]) -> None:
         """Wait before a call's retry number `count`. Only the first to get there calls `sleep`."""
-        me, latest = threading.get_ident(), len(self._pauses)
-        if count > latest + 1:  # It was failing while others succeeded, so the fault is its own.
-            return sleep()
+        me = threading.get_ident()
         own = me, Latch()
-        sleeper, ended = pause = self._pauses.setdefault(max(count, latest), own)
+        sleeper, ended = pause = self._pauses.setdefault(max(count, self._length()), own)
         if pause is own:
             try:
                 sleep()
@@ -50,7 +49,10 @@ class Spell:
             sleep()
         else:
             ended.wait()
-        return None
+
+    def _length(self) -> int:
+        """The pauses from the first on. A call that failed before the spell began skips some."""
+        return next(count for count in itertools.count() if count + 1 not in self._pauses)
 
 
 class Health:
