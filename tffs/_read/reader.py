@@ -202,7 +202,8 @@ class SourceReader(Reader):
     def _hold(self, start: int, view: memoryview, offset: int, end: int, more: bool) -> int:
         """Keep the last part of a read and what follows it. Gives where that ends."""
         block_size = self._store.block_size
-        if len(view) <= max(block_size, HELD_BYTES):
+        is_used_up = offset <= start and end == start + len(view)
+        if len(view) <= (block_size if is_used_up else max(block_size, HELD_BYTES)):
             self._held = start, view
             return start + len(view)
         # A copy, because a view would keep the whole extent alive after its eviction.

@@ -206,6 +206,11 @@ def check_transfer(trace, job, stale):
             continue
         if not job.overwrites and any(v is not None for v in trace.values(dst)):
             continue
+        # On a disk a directory takes its name too, and `-n` skips what is taken, as `mv -n` does.
+        holds_names = any(name.startswith(f"{dst}/") for name in trace.states[0])
+        if not job.overwrites and is_local(dst) and holds_names:
+            assert after.get(src) == value or src in trace.contested, f"it lost a source: {src}"
+            continue
         arrivals = trace.values(dst) if dst in trace.contested else [after.get(dst)]
         assert any(v in versions(src) for v in arrivals), f"a file was skipped in silence: {src}"
         has_left = src not in after or src in trace.contested
