@@ -152,3 +152,17 @@ def test_a_region_larger_than_the_limit_is_read_into_memory(anew, server, noise,
     monkeypatch.setenv("TFFS_CACHE_SIZE", "500K")
     server.put("b", "k", data := noise(MIB))
     assert anew().new_read_only_memory_region("gs://b/k").value.obj == data
+
+
+def test_a_copy_that_takes_the_ledgers_name_is_never_written(server, anew, noise, cache_dir):
+    anew()
+    for index, name in enumerate("ab"):
+        server.put("b", f"{name}.bin", noise(100_000, index))
+    copy = tffs.local_path("gs://b/a.bin")
+    (ledger,) = cache_dir.rglob("ledger")
+    ledger.unlink()
+    os.link(copy, ledger)
+    for index, path in enumerate([copy, tffs.local_path("gs://b/b.bin")]):
+        with open(path, "rb") as file:
+            assert file.read() == noise(100_000, index)
+    assert not os.path.samefile(copy, ledger)

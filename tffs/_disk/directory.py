@@ -84,6 +84,17 @@ class Directory(ForkAware):
         return root
 
     def open(self, name: str, flags: int) -> int:
+        descriptor = self._open(name, flags)
+        if flags == os.O_RDONLY or os.fstat(descriptor).st_mode & stat.S_IWUSR:
+            return descriptor
+        # Root may open a read-only file to write, and a program may hold it as its local copy.
+        os.close(descriptor)
+        if "." in name:  # A data file, which is read-only because it is complete.
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+        self.remove(name)
+        return self._open(name, flags)
+
+    def _open(self, name: str, flags: int) -> int:
         try:
             return os.open(name, flags | _PLAIN, 0o600, dir_fd=self._root.number)
         except OSError as error:
