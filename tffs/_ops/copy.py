@@ -157,7 +157,7 @@ class Copy:
         for step in tops:
             with self.report.going_on():
                 source, target = step[:2]
-                if step.stat and not step.is_directory and not self.selection.takes(source.name):
+                if step.stat and not step.is_directory and not self.selection.takes_file(source):
                     continue
                 if source.fs is target.fs and not self._is_apart(step):
                     continue

@@ -114,7 +114,7 @@ class Delete:
             return self._tell(entry.location, error)
         for location, stat in found:
             if stat is None or not is_real_directory(stat):
-                self._delete_files([location] if self.selection.takes(location.name) else [])
+                self._delete_files([location] if self.selection.takes_file(location) else [])
             elif self.recursive:
                 self._delete_chosen(location)
             else:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from tffs._ops.location import Location
 from tffs.errors import InvalidArgumentError
@@ -20,7 +20,7 @@ class Selection:
         rules = sorted(rules, key=lambda rule: rule not in ((False, "*"), (False, "**")))
         self._default = not (rules and rules[0][0])
         self._rules = []
-        self._has_top_names = False
+        self._top_names: Mapping[Location, str] | None = None
         self._prefix = ""
         for include, text in reversed(rules):
             import pathspec  # Only a command with patterns needs it.
@@ -38,17 +38,25 @@ class Selection:
     def __bool__(self) -> bool:
         return bool(self._rules)
 
-    def with_top_names(self) -> Selection:
-        """For several trees: the names that are matched begin with that of the tree."""
+    def with_top_names(self, names: Mapping[Location, str] | None = None) -> Selection:
+        """For several sources: matched names begin with the source's, as `names` may spell it."""
         selection = copy.copy(self)
-        selection._has_top_names = True
+        selection._top_names = names or {}
         return selection
 
     def inside(self, top: Location) -> Selection:
         """For the entries of one tree."""
         selection = copy.copy(self)
-        selection._prefix = f"{top.name}/" if self._has_top_names and not top.is_nameless else ""
+        if self._top_names is not None and not top.is_nameless:
+            selection._prefix = self._name_of(top) + "/"
         return selection
+
+    def takes_file(self, source: Location) -> bool:
+        """Whether a file is chosen that is itself a source, and was not found in a tree."""
+        return self.takes(self._name_of(source))
+
+    def _name_of(self, source: Location) -> str:
+        return (self._top_names or {}).get(source, source.name)
 
     def takes(self, name: str) -> bool:
         """Whether an entry is chosen. A pattern that matches a directory matches all in it."""
