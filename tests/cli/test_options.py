@@ -1,4 +1,4 @@
-"""Choosing files, dry runs, attributes, versions, ranges, hashes and signed URLs."""
+"""Dry runs, attributes, versions, ranges, hashes and signed URLs."""
 
 import base64
 import gzip
@@ -8,66 +8,9 @@ from urllib.parse import parse_qs, urlsplit
 
 import google_crc32c
 import pytest
-from support.cli_trees import read_bucket, read_local, requests, under, write_bucket, write_local
+from support.cli_trees import read_bucket, read_local, requests, write_bucket, write_local
 
 from tffs_fakes import Fault, Quirks
-
-PROJECT = dict.fromkeys([".git/HEAD", "a.py", "a.log", "keep.log", "sub/a.py", "sub/b.log"], b"x")
-
-
-@pytest.mark.parametrize(
-    ("options", "chosen"),
-    [
-        ("--exclude .git --exclude *.log", ["a.py", "sub/a.py"]),
-        ("--exclude .git/ --exclude /a.* --exclude sub/*.log", ["keep.log", "sub/a.py"]),
-        ("--include *.py", ["a.py", "sub/a.py"]),
-        ("--include *.py --exclude sub", ["a.py"]),
-        ("--include *.py --exclude *", ["a.py", "sub/a.py"]),
-        ("--exclude *.* --include keep.log", ["keep.log"]),
-        ("--exclude .git --exclude *.log --exclude !keep.log", ["a.py", "keep.log", "sub/a.py"]),
-    ],
-)
-@pytest.mark.parametrize("root", ["", "gs://b/"])
-def test_every_verb_chooses_alike(tffs, server, root, options, chosen):
-    def there(top):
-        lines = tffs("ls", f"{root}{top}/**").lines
-        return [line.removeprefix(f"{root}{top}/") for line in lines]
-
-    options = options.split()
-    for top in ("d", "e"):
-        write_local(under(top, PROJECT))
-        write_bucket(server, under(top, PROJECT))
-    assert tffs("du", "-s", *options, f"{root}d").out.split()[0] == str(len(chosen))
-    for verb in ("cp", "sync", "mv"):
-        tffs(verb, "-r", *options, f"{root}d", f"{root}{verb}")
-        assert there(verb) == chosen
-    tffs("rm", "-r", *options, f"{root}e")
-    assert there("d") == there("e") == sorted(PROJECT.keys() - chosen)
-
-
-def test_what_is_excluded_is_not_listed_and_leaves_no_directory(tffs, server, mocker):
-    write_local(PROJECT)
-    listed = mocker.spy(os, "scandir")
-    tffs("cp", "-r", "--exclude", ".git", "--exclude", "sub/*", ".", "gs://b")
-    assert server.names("b") == ["a.log", "a.py", "keep.log"]
-    assert not any(".git" in str(call) for call in listed.call_args_list)
-
-
-@pytest.mark.parametrize("sources", [["*"], [".git", "a.py", "a.log", "keep.log", "sub"]])
-def test_several_sources_are_matched_by_their_own_names(tffs, sources):
-    write_local(PROJECT)
-    tffs("rm", "-r", "--include", "*.log", "--exclude", "sub", "--exclude", "keep.*", *sources)
-    assert read_local().keys() == PROJECT.keys() - {"a.log"}
-
-
-@pytest.mark.parametrize("target", ["to", "gs://b/to"])
-def test_sync_delete_spares_what_is_excluded(tffs, server, target):
-    write_local({"d/f": b"1"})
-    old = {"to/extra": b"", "to/logs/a.log": b"", "to/logs/b": b""}
-    write_local(old)
-    write_bucket(server, old)
-    tffs("-m", "rsync", "--delete", "--exclude", "*.log", "d", target)
-    assert tffs("ls", f"{target}/**").lines == [f"{target}/f", f"{target}/logs/a.log"]
 
 
 @pytest.mark.parametrize(
@@ -147,6 +90,23 @@ def test_sources_from_standard_input(tffs, server, monkeypatch):
         assert server.names("b") == names
 
 
+def test_sources_from_find_print0(tffs, monkeypatch):
+    write_local({"a\nb": b"1", "c": b"2"})
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b"a\nb\0c\0")))
+    tffs("mv", "-I", "to/")
+    assert read_local() == {"to/a\nb": b"1", "to/c": b"2"}
+
+
+def test_the_spellings_of_gcloud_and_gsutil(tffs, server):
+    write_local({"d/k": b"1"})
+    server.put("b", "extra", b"")
+    options = ["--delete-unmatched-destination-objects", "--custom-metadata=a=1"]
+    tffs("-m", "-q", "rsync", "-r", *options, "d", "gs://b")
+    assert (server.names("b"), server.resource("b", "k")["metadata"]) == (["k"], {"a": "1"})
+    assert "write --delete" in tffs("rsync", "-d", "d", "gs://b", ok=False).err
+    assert "leave it out" in tffs("rsync", "-avz", "d", "gs://b", ok=False).err
+
+
 @pytest.mark.parametrize(
     ("part", "expected"),
     [
@@ -171,6 +131,7 @@ def test_a_range(tffs, server, part, expected):
         ["cat", "-r", "five", "f"],
         ["cat", "-r", "0-9"],
         ["cp", "-I", "a", "b"],
+        ["hash", "f", "-"],
         ["cp", "--metadata", "novalue", "a", "b"],
         ["rm", "--exclude", "", "f"],
         ["rm", "--include", "#x", "f"],

@@ -39,6 +39,7 @@ VERBS = (cache, cat, cp, doctor, du, fake_gcs, hash_files, ls, mkdir, mv, rm, si
 @click.help_option("-h", "--help")
 @click.version_option(package_name="tffs-storage", message="tffs %(version)s")
 @click.option("-m", is_flag=True, expose_value=False, help="Accepted: work is always parallel.")
+@options.quiet_flag
 @options.billing_option
 @options.json_flag
 @click.pass_context

@@ -18,6 +18,14 @@ from tffs._cli._commands import tffs
 from tffs._cli.console import Console
 
 _KILLED_BY = 128  # Plus the signal's number, as shells report it.
+# What to do in place of the options of rsync, gsutil and gcloud that people try first.
+_FOREIGN_OPTIONS: dict[tuple[str | None, str], str] = {
+    ("sync", "-a"): "leave it out: sync takes whole trees, and keeps no times, owners or links",
+    ("sync", "-c"): "leave it out: sync always compares checksums",
+    ("sync", "-d"): "write --delete",
+    ("sync", "-x"): "write --exclude, with a gitignore pattern",
+    ("ls", "-L"): "use 'tffs stat'",
+}
 
 
 def main() -> int:
@@ -52,8 +60,7 @@ def run(arguments: Sequence[str]) -> int:
             tffs.invoke(context)
         sys.stdout.flush()
     except click.UsageError as error:
-        command = error.ctx.command_path if error.ctx else "tffs"
-        console.warn(f"{error.format_message().rstrip('.')}; see '{command} --help'")
+        console.warn(_usage_message(error))
         return 2
     except KeyboardInterrupt:
         return _KILLED_BY + signal.SIGINT
@@ -62,6 +69,16 @@ def run(arguments: Sequence[str]) -> int:
     except OSError as error:  # A plugin's errors name their own path, and keep it.
         console.fail(from_os_error(error, "standard output"))
     return 1 if console.failures else 0
+
+
+def _usage_message(error: click.UsageError) -> str:
+    message = error.format_message().rstrip(".")
+    if error.ctx is None:
+        return f"{message}; see 'tffs --help'"
+    if isinstance(error, click.NoSuchOption):
+        hint = _FOREIGN_OPTIONS.get((error.ctx.command.name, error.option_name))
+        message = f"{error.message.rstrip('.')}; {hint}" if hint else message
+    return f"{message}; see '{error.ctx.command_path} --help'"
 
 
 @contextmanager

@@ -14,9 +14,10 @@ import click
 from tffs._base.os_errors import translated
 from tffs._cli import options
 from tffs._cli.console import Console
+from tffs._cli.filters import Filters
 from tffs._cli.operands import STANDARD_STREAM, Operands, refuse_streams
 from tffs._ops.location import Location
-from tffs._ops.selection import EVERYTHING, Selection
+from tffs._ops.selection import EVERYTHING
 from tffs._ops.transfer import read_chunks
 from tffs._plugins.handles import CHUNK_BYTES, Reader
 from tffs.errors import InvalidArgumentError
@@ -63,7 +64,7 @@ def write_files(
     paths: Iterable[str],
     *,
     part: slice | None = None,
-    selection: Selection = EVERYTHING,
+    filters: Filters | None = None,
     dry_run: bool = False,
 ) -> None:
     operands = Operands(console)
@@ -71,8 +72,10 @@ def write_files(
         if path == STANDARD_STREAM:
             _write_out(() if dry_run else read_input())
             continue
-        for source, _ in operands.expand([path]):
-            if not selection.takes(source.name):
+        entries = operands.expand([path])
+        selection = operands.selection(filters, entries, is_one=False) if filters else EVERYTHING
+        for source, _ in entries:
+            if not selection.takes_file(source):
                 continue
             with console.going_on(), closing(source.fs.open_read(source.path)) as reader:
                 _refuse_if_output(source)

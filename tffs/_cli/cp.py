@@ -17,6 +17,7 @@ from tffs._base.paths import is_temporary
 from tffs._cli import options
 from tffs._cli.cat import read_input, write_files
 from tffs._cli.console import Console
+from tffs._cli.filters import Filtering, Filters
 from tffs._cli.operands import (
     STANDARD_STREAM,
     Operands,
@@ -30,7 +31,6 @@ from tffs._ops.copy import Copy
 from tffs._ops.location import Entry, Location, exists
 from tffs._ops.move import Move
 from tffs._ops.plan import Step, is_directory_target, place_in, why_no_contents
-from tffs._ops.selection import Selection
 from tffs._ops.transfer import FileTransfer
 from tffs._plugins.handles import BytesReader
 from tffs.errors import (
@@ -50,7 +50,7 @@ _shared_options = options.all_of(
 )
 
 
-@click.command(cls=options.Selecting)
+@click.command(cls=Filtering)
 @options.recursive_flag("Copy directories.")
 @_shared_options
 @click.pass_obj
@@ -63,7 +63,7 @@ def cp(console: Console, /, **arguments: Any) -> None:
     request = _Request(console, **arguments)
     sources, target = request.sources, request.paths[-1]
     if target == STANDARD_STREAM:
-        write_files(console, sources, selection=request.selection, dry_run=request.dry_run)
+        write_files(console, sources, filters=request.filters, dry_run=request.dry_run)
     elif request.paths[:-1] == (STANDARD_STREAM,):
         request.copy_from_input()
     else:
@@ -71,7 +71,7 @@ def cp(console: Console, /, **arguments: Any) -> None:
         request.run(Copy)
 
 
-@click.command(cls=options.Selecting)
+@click.command(cls=Filtering)
 @options.recursive_flag("Accepted, and not needed.")
 @_shared_options
 @click.pass_obj
@@ -93,7 +93,7 @@ class _Request:
     overwrite: bool
     listed: bool
     dry_run: bool
-    selection: Selection
+    filters: Filters
 
     def __post_init__(self) -> None:
         if self.listed and len(self.paths) != 1:
@@ -125,7 +125,7 @@ class _Request:
         operation(
             self.console,
             overwrite=self.overwrite,
-            selection=self.selection if is_one else self.selection.with_top_names(),
+            selection=self.operands.selection(self.filters, entries, is_one),
             dry_run=self.dry_run,
             resume=self.operands.resume_text,
             share_store=self.operands.share_store,
@@ -178,7 +178,8 @@ class _InputReader(BytesReader):
 
 def _listed_paths() -> Paths:
     with translated("standard input"):
-        lines = sys.stdin.buffer.read().splitlines()
+        listed = sys.stdin.buffer.read()
+    lines = listed.split(b"\0") if b"\0" in listed else listed.splitlines()  # `find -print0`
     return tuple(os.fsdecode(line) for line in lines if line)
 
 

@@ -11,7 +11,7 @@ from tffs._base.os_errors import errno_error
 from tffs._cli import options
 from tffs._cli.cat import read_input
 from tffs._cli.console import Console
-from tffs._cli.operands import STANDARD_STREAM, Operands
+from tffs._cli.operands import STANDARD_STREAM, Operands, refuse_streams
 from tffs._ops.bulk import map_outcomes
 from tffs._ops.compare import checksum_by_reading
 from tffs._ops.location import Location
@@ -26,11 +26,12 @@ from tffs._ops.transfer import crc32c
 def hash_files(console: Console, paths: options.Paths) -> None:
     """Print the CRC32C of files in base64, as GCS shows it.
 
-    A store that knows it is asked, and any other file is read.
+    An object's is looked up, with no download. Any other file is read. '-' is standard input.
     """
     if paths == (STANDARD_STREAM,):
         found = [(STANDARD_STREAM, crc32c(read_input()))]
     else:
+        refuse_streams(paths, "standard input must be the only file")
         files = [location for location, _ in Operands(console).expand(paths)]
         workers = max((file.fs.concurrency for file in files), default=1)
         found = console.successes(map_outcomes(lambda f: [(f.path, _checksum(f))], files, workers))

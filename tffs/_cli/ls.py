@@ -12,6 +12,7 @@ import click
 from tffs._base.paths import as_directory
 from tffs._cli import options
 from tffs._cli.console import Console
+from tffs._cli.filters import Filtering, Filters
 from tffs._cli.operands import Operands, is_one_name, is_pattern
 from tffs._cli.options import Paths, flag
 from tffs._ops.glob import GCLOUD, escape, expand
@@ -44,7 +45,10 @@ def ls(
     by_time: bool,
     all_versions: bool,
 ) -> None:
-    """List directories, files and the matches of patterns. gs:// lists your buckets."""
+    """List directories, files and the matches of patterns.
+
+    'ls gs://' lists the project's buckets.
+    """
 
     def listed(entry: Entry) -> Iterator[tuple[str, FileStat]]:
         location, matched = entry
@@ -119,7 +123,7 @@ def stat(console: Console, paths: Paths) -> None:
             console.result({**record, "details": details}, str(record["path"]), *lines)
 
 
-@click.command(cls=options.Selecting)
+@click.command(cls=Filtering)
 @options.any_paths
 @flag("-s", "--summarize", help="Print one line for each PATH.")
 @options.human_flag
@@ -135,7 +139,7 @@ def du(
     human: bool,
     files: bool,
     total: bool,
-    selection: Selection,
+    filters: Filters,
 ) -> None:
     """Add up the bytes in directories."""
 
@@ -144,14 +148,15 @@ def du(
         console.result({"path": path, "size": size, "files": count}, line)
 
     paths = paths or (".",)
-    entries = Operands(console).expand(paths)
-    selection = selection if is_one_name(paths, entries) else selection.with_top_names()
+    operands = Operands(console)
+    entries = operands.expand(paths)
+    selection = operands.selection(filters, entries, is_one_name(paths, entries))
     all_sizes = all_counts = 0
     for entry in entries:
         with console.going_on():
             top = entry.location
             contents = _contents(entry, console, None, selection.inside(top))
-            if contents is None and not selection.takes(top.name):
+            if contents is None and not selection.takes_file(top):
                 continue
             sizes, counts = _totals(
                 [("", entry.stat or top.look())] if contents is None else contents

@@ -3,25 +3,25 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 import click
 
+from tffs._cli.braces import BRACES, without_braces
 from tffs._cli.console import Console
+from tffs._cli.filters import Filters
 from tffs._cli.options import WRITE_OPTIONS, store_options
 from tffs._env import default_registry
 from tffs._ops.glob import GCLOUD, Pattern, expand
 from tffs._ops.location import Entry, Location
+from tffs._ops.selection import Selection
 from tffs._plugins.filesystem import FileSystem
 from tffs.errors import InvalidArgumentError, NotFoundError, UnimplementedError
 
 STANDARD_STREAM = "-"
 
 _VERSION = re.compile(r"(?<=[^/])#[0-9]+\Z")
-# The first pair of braces that holds a comma and no other braces.
-_BRACES = re.compile(r"(?<!\\)\{([^{},]*,[^{}]*)(?<!\\)\}")
-_MAX_ALTERNATIVES = 10_000
 
 
 class Operands:
@@ -32,6 +32,7 @@ class Operands:
         self._options = store_options(click.get_current_context())
         self._views: dict[tuple[FileSystem, bool], FileSystem] = {}
         self._plugins: dict[FileSystem, FileSystem] = {}  # By the view made of it.
+        self._match_names: dict[Location, str] = {}
 
     @property
     def resume_text(self) -> str:
@@ -89,16 +90,32 @@ class Operands:
                         if not found and not missing_ok:
                             raise no_match(location.path)
                         entries += found
+                        self._name_matches(path, found)
         return entries
+
+    def _name_matches(self, path: str, found: Sequence[Entry]) -> None:
+        """Filters see a match from its first wildcard on, so `best/` spares part of `run/**`."""
+        fixed = re.split(r"[*?[{\\]", path)[0]
+        base = fixed[: fixed.rfind("/") + 1]
+        for location, _ in found:
+            if fixed != path and location.path.startswith(base):
+                self._match_names.setdefault(location, location.path.removeprefix(base).strip("/"))
+
+    def selection(self, filters: Filters, entries: Sequence[Entry], is_one: bool) -> Selection:
+        """What the filters choose among the entries that `expand` gave."""
+        if is_one:
+            return filters.within(entries[0].location)
+        names = {place: self._match_names.get(place) or place.name for place, _ in entries}
+        return filters.among(names)
 
     def alternatives(self, path: str) -> list[Location]:
         """`a{b,c}` is `ab` and `ac`, unless something has that very name."""
-        if not _BRACES.search(path):
+        if not BRACES.search(path):
             return [self.locate(path)]
         with suppress(InvalidArgumentError):  # Such as braces in a bucket's name.
             if (location := self.locate(path)).look_if_there() is not None:
                 return [location]
-        return [self.locate(text) for text in dict.fromkeys(_without_braces(path))]
+        return [self.locate(text) for text in without_braces(path)]
 
     def _matches(self, location: Location) -> list[Entry]:
         path = location.path
@@ -135,19 +152,4 @@ def refuse_if_nameless(location: Location, verb: str) -> None:
     if location.is_nameless:
         raise InvalidArgumentError(
             f"{location.path}; refusing to {verb} '.', '..' or a root; name what is in it instead"
-        )
-
-
-def _without_braces(path: str) -> Iterator[str]:
-    waiting = [path]
-    for _ in range(_MAX_ALTERNATIVES):
-        while waiting and (match := _BRACES.search(text := waiting[-1])):
-            choices = reversed(match[1].split(","))
-            waiting[-1:] = (text[: match.start()] + each + text[match.end() :] for each in choices)
-        if not waiting:
-            return
-        yield waiting.pop()
-    if waiting:
-        raise InvalidArgumentError(
-            f"{path}; its braces give over {_MAX_ALTERNATIVES} names; use a wildcard instead"
         )

@@ -8,9 +8,6 @@ from typing import Any, TypeAlias, TypeVar
 
 import click
 
-from tffs._ops.selection import Selection
-from tffs.errors import InvalidArgumentError
-
 F = TypeVar("F", bound=Callable[..., Any])
 Paths: TypeAlias = tuple[str, ...]
 
@@ -71,32 +68,6 @@ def _metadata(values: tuple[str, ...]) -> dict[str, str]:
     return metadata
 
 
-class Selecting(click.Command):
-    """Adds `--exclude` and `--include`, and passes them in their order as `selection`."""
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self.params += [
-            click.Option([name], multiple=True, expose_value=False, metavar="PATTERN", help=text)
-            for name, text in [
-                ("--exclude", "Leave out what matches this gitignore pattern."),
-                ("--include", "Take what matches; given first, take nothing else."),
-            ]
-        ]
-
-    def parse_args(self, context: click.Context, arguments: list[str]) -> list[str]:
-        # Only the parser knows the order among two different options.
-        values, _, order = self.make_parser(context).parse_args(arguments.copy())
-        names = [str(option.name) for option in order if option.name in ("exclude", "include")]
-        try:
-            selection = Selection([(name == "include", values[name].pop(0)) for name in names])
-        except InvalidArgumentError as error:
-            raise click.UsageError(error.message, context) from None
-        rest = super().parse_args(context, arguments)
-        context.params["selection"] = selection
-        return rest
-
-
 def recursive_flag(help: str) -> Callable[[F], F]:
     return flag("-r", "-R", "--recursive", help=help)
 
@@ -136,6 +107,7 @@ transfer_options = all_of(
     _store_option("--cache-control", metavar="VALUE", help="Set it on each object written."),
     _store_option(
         "--metadata",
+        "--custom-metadata",
         multiple=True,
         convert=_metadata,
         metavar="KEY=VALUE,...",

@@ -8,12 +8,12 @@ import click
 
 from tffs._cli import options
 from tffs._cli.console import Console
+from tffs._cli.filters import Filtering, Filters
 from tffs._cli.operands import Operands, is_one_name, refuse_if_nameless
 from tffs._ops.delete import Delete
-from tffs._ops.selection import Selection
 
 
-@click.command(cls=options.Selecting)
+@click.command(cls=Filtering)
 @click.argument("paths", nargs=-1, metavar="PATH...")
 @options.recursive_flag("Remove directories with all that is in them. Links are never followed.")
 @options.flag("-f", "--force", help="Take no notice of what is missing.")
@@ -28,12 +28,16 @@ def rm(
     recursive: bool,
     force: bool,
     dry_run: bool,
-    selection: Selection,
+    filters: Filters,
 ) -> None:
     """Remove files and directories."""
     if not paths and not force:
         raise click.UsageError("Missing argument 'PATH...'")
-    found = Operands(console).expand(paths, missing_ok=force)
+    filters.refuse_unclear_include()
+    operands = Operands(console)
+    found = operands.expand(paths, missing_ok=force)
+    # The shell's `rm -r * --exclude keep` names only `keep` once all the rest is gone.
+    is_one = is_one_name(paths, found) and not filters.excludes_itself(found[0].location)
     entries = []
     for entry in found:
         with console.going_on():
@@ -44,6 +48,6 @@ def rm(
         console,
         recursive=recursive,
         missing_ok=force,
-        selection=selection if is_one_name(paths, found) else selection.with_top_names(),
+        selection=operands.selection(filters, found, is_one),
         dry_run=dry_run,
     ).run(entries)

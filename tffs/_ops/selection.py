@@ -16,8 +16,6 @@ class Selection:
     """
 
     def __init__(self, rules: Sequence[tuple[bool, str]] = ()) -> None:
-        # rsync's habit is to put this rule last, where here it would undo all the others.
-        rules = sorted(rules, key=lambda rule: rule not in ((False, "*"), (False, "**")))
         self._default = not (rules and rules[0][0])
         self._rules = []
         self._top_names: Mapping[Location, str] | None = None
@@ -38,10 +36,10 @@ class Selection:
     def __bool__(self) -> bool:
         return bool(self._rules)
 
-    def with_top_names(self, names: Mapping[Location, str] | None = None) -> Selection:
+    def with_top_names(self, names: Mapping[Location, str]) -> Selection:
         """For several sources: matched names begin with the source's, as `names` may spell it."""
         selection = copy.copy(self)
-        selection._top_names = names or {}
+        selection._top_names = names
         return selection
 
     def inside(self, top: Location) -> Selection:
