@@ -168,8 +168,8 @@ class NativeCalls:
             options.setdefault("access_token", getattr(credentials, "token", None))
             if not options["service_account_email"] or not options["access_token"]:
                 raise FailedPreconditionError(
-                    f"{path}; signing a URL needs a service account: use its key as the "
-                    "credentials, or pass service_account_email to sign through IAM"
+                    f"{path}; signing a URL needs a service account: name its key in "
+                    "GOOGLE_APPLICATION_CREDENTIALS, or from Python pass service_account_email"
                 )
         if isinstance(expiration, int | float):
             expiration = timedelta(seconds=expiration)

@@ -137,3 +137,13 @@ def test_parts_that_do_not_add_up_are_not_published(monkeypatch):
         with pytest.raises(errors.DataLossError):
             writer.close()
         assert site.files() == {"k": b"old"} and site.leftovers() == []
+
+
+def test_no_more_parts_are_sent_than_the_pace_allows(monkeypatch):
+    use_parts_of(monkeypatch, PART)
+    with Site() as site:
+        site.server.inject(Fault.status(503), kind="part", times=None)
+        fs = site.client(max_retries=0)
+        with pytest.raises(errors.UnavailableError):
+            fs.write_transfer(K, Source(NOISE[:PART] * 12))
+        assert fs.counters()["bytes_sent"] <= 4 * PART

@@ -129,7 +129,10 @@ class Reply:
         advice = self.advice
         # Only the wording tells this 400 from others, so it chooses the advice and no more.
         if self.status == 400 and "requester pays" in self.cause.lower():
-            advice = "; Bucket is requester pays: name the payer with requester_pays=PROJECT"
+            advice = (
+                "; Bucket is requester pays: name the payer with requester_pays=PROJECT, "
+                "or --billing-project in the command"
+            )
         elif self.status == 404:
             advice = "; check that the bucket exists"
         return _ERROR_OF_STATUS.get(self.status, errors.UnknownError)(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -19,6 +20,7 @@ from tffs_gcs._api.retry import Transient, unknown_outcome
 from tffs_gcs._http.exchange import Exchange
 from tffs_gcs._http.pieces import Pieces
 from tffs_gcs._settings import MIB
+from tffs_gcs._write.pace import Pace
 from tffs_gcs._write.target import Target, UploadDropped, damaged_on_the_way, is_checksum_refusal
 
 _FEATURE = "XML multipart upload"
@@ -54,6 +56,7 @@ class PartsUpload:
     ) -> None:
         """`earlier` is from the `state` of a process that began this upload."""
         self.on_stored: Callable[[int], None] = lambda total: None
+        self.pace: Pace | None = None
         self._client = client
         self._target = target
         self._upload_id = upload_id
@@ -100,12 +103,13 @@ class PartsUpload:
         del self._earlier[number - 1 :]
         while self._unconfirmed and (
             self._unconfirmed[0][1].ready
+            or (self.pace is not None and len(self._unconfirmed) >= self.pace.parts)
             or sum(self._in_flight.copy().values()) + len(data) > _IN_FLIGHT_BYTES
         ):
             self._confirm_oldest()
         call = self._call("PUT", {"X-Goog-Hash": f"crc32c={encode_crc(crc)}"}, partNumber=number)
         call.body = data
-        in_flight, ticket = self._in_flight, object()
+        in_flight, ticket, pace, started = self._in_flight, object(), self.pace, time.monotonic()
 
         def verify(reply: Reply) -> None:
             if is_checksum_refusal(reply) or (
@@ -118,6 +122,8 @@ class PartsUpload:
             arrived = exchange.failure is None and exchange.status == 200
             if arrived and crc_in_headers(exchange.headers) in (crc, None):
                 call.body = b""  # Freed now, even if the writer stays idle for hours.
+                if pace is not None:
+                    pace.note_part(time.monotonic() - started)
 
         call.verify = verify
         in_flight[ticket] = len(data)

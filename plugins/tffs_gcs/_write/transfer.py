@@ -10,6 +10,7 @@ from tffs.plugin import Transfer
 from tffs_gcs._api.client import Client
 from tffs_gcs._api.metadata import changing
 from tffs_gcs._api.retry import log
+from tffs_gcs._write.pace import Pace
 from tffs_gcs._write.target import (
     GuardFailed,
     Target,
@@ -37,6 +38,7 @@ def upload_transfer(client: Client, target: Target, transfer: Transfer) -> None:
 
 def _upload(upload: Upload, transfer: Transfer, journal: _Journal) -> None:
     upload.on_stored = lambda total: journal.record(upload, total)
+    upload.pace = Pace()
     try:
         journal.resume(upload)
         for chunk in transfer.chunks():

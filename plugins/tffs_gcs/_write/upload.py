@@ -13,6 +13,7 @@ from tffs_gcs._http.pieces import Pieces
 from tffs_gcs._settings import MIB
 from tffs_gcs._write.insert import insert
 from tffs_gcs._write.multipart import PartsUpload
+from tffs_gcs._write.pace import Pace
 from tffs_gcs._write.resumable import ResumableUpload
 from tffs_gcs._write.target import Target
 
@@ -37,6 +38,8 @@ class Upload:
         self.size = 0
         # Told how many bytes the server has taken, from the start of a multi-request upload on.
         self.on_stored: Callable[[int], None] = lambda total: None
+        # Without one, as many parts are in flight as memory allows.
+        self.pace: Pace | None = None
         self._client = client
         self._expected_size = expected_size
         self._session: PartsUpload | ResumableUpload | None = None
@@ -97,6 +100,8 @@ class Upload:
 
     def _begin(self, session: PartsUpload | ResumableUpload | None) -> None:
         self._session = session
+        if isinstance(session, PartsUpload):
+            session.pace = self.pace
         if session is not None:
             session.on_stored = self.on_stored
             self.on_stored(0)
