@@ -19,6 +19,10 @@ import hashlib, time, traceback
 import tffs, tffs_gcs
 from tffs import gfile
 
+# As in conftest.py: a busy test machine must not pass for a stalled server or process.
+import tffs._disk.ledger, tffs._read.fetcher
+tffs._read.fetcher._MIN_PATIENCE_SECONDS = tffs._disk.ledger.STALL_SECONDS = 60
+
 def worker(job, *arguments):
     if (pid := os.fork()) == 0:
         try:
@@ -131,7 +135,7 @@ def test_four_ranks_share_one_download(checkpoint, traffic, stagger):
 def test_the_others_take_over_from_a_rank_that_is(server, checkpoint, traffic, number):
     path, size = checkpoint
     ranks = f"""
-        import signal, tffs._disk.ledger
+        import signal
         tffs._disk.ledger.STALL_SECONDS = {2 if FULL_SIZE else 0.6}
         first = worker(check, {path!r})
         print(first)

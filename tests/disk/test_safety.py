@@ -7,6 +7,7 @@ import os
 import random
 import shutil
 import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -14,7 +15,8 @@ from support.disk_cache import DAMAGE, FULL_SIZE, KIB, MIB, data_files, entry_fi
 
 import tffs
 from tffs import Code
-from tffs._disk import catalog, directory, entry, eviction, ledger, pins, whole
+from tffs._disk import catalog, directory, entry, eviction, fetches, ledger, pins, sealing, whole
+from tffs._read import fetcher
 from tffs_fakes import Fault
 
 PATH = "gs://b/k.bin"
@@ -146,6 +148,32 @@ def test_a_failed_range_is_retried_from_where_it_broke(server, anew, data, heals
     heals()
 
 
+def test_a_slow_disk_is_not_taken_for_a_stalled_server(anew, data, monkeypatch):
+    monkeypatch.setattr(fetcher, "_MIN_PATIENCE_SECONDS", 0.001)
+    env, looks, is_storing = anew(), threading.Semaphore(0), threading.Event()
+    write, received = entry.Entry.write, fetches._SharedFetch.received
+
+    def slow_write(*arguments):
+        is_storing.set()
+        for _ in range(3):
+            looks.acquire(timeout=5)
+        write(*arguments)
+
+    def look(fetch):
+        if is_storing.is_set():
+            looks.release()
+        return received(fetch)
+
+    with env.new_random_access_file(PATH).value as file:
+        monkeypatch.setattr(entry.Entry, "write", slow_write)
+        monkeypatch.setattr(fetches._SharedFetch, "received", look)
+        monkeypatch.setattr(
+            fetcher.Fetcher, "_patience", lambda *_: 0 if is_storing.is_set() else 60
+        )
+        assert file.read(SIZE - 10, 10).data == data[-10:]
+    assert env.get_counters()["cache_stalls"] == 0
+
+
 def test_a_range_of_a_replaced_object_is_aborted(server, anew, data):
     with anew().new_random_access_file(PATH).value as file:
         server.put("b", "k.bin", b"new")
@@ -178,9 +206,9 @@ def fail(monkeypatch):
     """Takes a function from a system call's name and arguments to an errno, or to 0."""
 
     def install(fails):
-        for module in (catalog, directory, entry, eviction, ledger, pins, whole):
+        for module in (catalog, directory, entry, eviction, ledger, pins, sealing, whole):
             monkeypatch.setattr(module, "os", Failing(os, fails))
-        for module in (directory, pins):
+        for module in (directory, pins, sealing):
             monkeypatch.setattr(module, "fcntl", Failing(fcntl, fails))
 
     return install
@@ -205,6 +233,45 @@ def test_a_disk_that_does_not_work_costs_one_warning(anew, data, fail, caplog, c
     assert [read(anew()) for read in READS.values()] == [data] * len(READS)
     (warning,) = caplog.messages
     assert str(cache_dir) in warning
+
+
+@pytest.mark.parametrize("stalled_in", ["flock", "pwrite"])
+@pytest.mark.parametrize("read", ["local_path", "region"])
+def test_a_late_writer_of_damaged_bytes_cannot_change_a_copy(
+    server, anew, data, fail, monkeypatch, stalled_in, read
+):
+    monkeypatch.setattr(ledger, "STALL_SECONDS", 0)
+    monkeypatch.setattr(directory, "_TURN_SECONDS", 0)
+    server.inject(Fault.flip_reply_bit(), kind="read")
+    env, copies = anew(max_bytes=0), []
+
+    def copy_meanwhile(name, arguments):
+        is_due = name == "flock" or (name == "pwrite" and len(arguments[1]) >= 64 * KIB)
+        if is_due and name == stalled_in and not copies:
+            copies.append(None)
+            copies[0] = READS[read](env) if read == "region" else Path(tffs.local_path(PATH))
+
+    fail(copy_meanwhile)
+    with env.new_random_access_file(PATH).value as file:
+        assert file.read(0, 256 * KIB).data != data[: 256 * KIB]
+    assert (copies[0] if read == "region" else copies[0].read_bytes()) == data
+
+
+@pytest.mark.parametrize("how", ["swapped", "linked"])
+def test_a_copy_that_was_the_open_ledger_is_never_written(anew, data, cache_dir, how):
+    anew().new_random_access_file(PATH).value.close()
+    (stored,), (name,) = data_files(cache_dir), cache_dir.glob("*/ledger")
+    other = directory.Directory(str(cache_dir))  # As another process has it open.
+    if how == "linked":
+        name.unlink()
+        os.link(stored, name)
+    other.attach()
+    if how == "swapped":
+        name.rename(stored)
+    copy = Path(tffs.local_path(PATH))
+    ledger.beat(other, 0)
+    assert copy.read_bytes() == data
+    os.close(other.root), os.close(other.ledger)
 
 
 def test_a_nearly_full_disk_is_left_alone(anew, data, monkeypatch, caplog, cache_dir):

@@ -55,26 +55,18 @@ class Catalog:
             return last[1]
         return Entry(self._cache, head.name_of(key), record)
 
-    def _use_head(self, name: str) -> bytes:
-        try:
-            descriptor = self._directory.open(name, os.O_RDWR)
-        except FileNotFoundError:
-            return b""
-        try:
-            os.pwrite(descriptor, self._cache.use_stamp(), head.USE_AT)
-            return os.pread(descriptor, PAGE, 0)
-        finally:
-            os.close(descriptor)
-
     def look_up(self, key: str, identity: str) -> Found | None:
         """What an open begins with. For eviction it counts as a use."""
         name = head.name_of(key)
         with self._cache:
-            page = self._use_head(name)
-            if not page and self._directory.attach():  # A cleaner took the one that was open.
-                page = self._use_head(name)
-            if (stored := head.unpack_record(name, page)) is None:
-                return None
+            descriptor = self._directory.open(name, os.O_RDWR)
+            try:
+                page = os.pread(descriptor, PAGE, 0)
+                if (stored := head.unpack_record(name, page)) is None:
+                    return None
+                os.pwrite(descriptor, self._cache.use_stamp(), head.USE_AT)
+            finally:
+                os.close(descriptor)
             entry = Entry(self._cache, name, stored[0])
             entry.remember(page)
             self._looked_up = key, entry

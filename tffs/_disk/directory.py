@@ -8,13 +8,14 @@ import functools
 import os
 import stat
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 from tffs._base.fork import ForkAware
 
 LAYOUT = 1
 LEDGER = "ledger"
+_TURN_SECONDS = 2.0
 
 # A link or a pipe that stands in a file's place is never followed or waited for.
 _PLAIN = os.O_NOFOLLOW | os.O_NONBLOCK
@@ -45,8 +46,19 @@ class Directory(ForkAware):
         self._watch_forks()
 
     def _after_fork(self) -> None:
-        # File locks belong to the whole process, so its threads take turns with this one first.
-        self.turn = threading.RLock()
+        self._turn = threading.RLock()
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        """A block that no other thread of this process is in, unless one has stalled there."""
+        lock, has_turn = self._turn, False
+        try:
+            if not (has_turn := lock.acquire(timeout=_TURN_SECONDS)):
+                self._turn = threading.RLock()  # Its holder was interrupted, perhaps for good.
+            yield
+        finally:
+            if has_turn:
+                lock.release()
 
     @property
     def root(self) -> int:
@@ -56,14 +68,21 @@ class Directory(ForkAware):
     def ledger(self) -> int:
         return self._ledger.number
 
-    def attach(self) -> bool:
-        """Make and open the directory, also after a cleaner. Says whether it is a new one."""
-        is_new = not self._root.is_at(self.path)
-        if is_new:
+    def attach(self) -> None:
+        """Make and open the directory, also after a cleaner."""
+        if self._root.found_at(self.path) is None:
             self._root.replace(self._open_root())
-        if not self._ledger.is_at(f"{self.path}/{LEDGER}"):
-            self._ledger.replace(self.open(LEDGER, os.O_RDWR | os.O_CREAT))
-        return is_new
+        if not self._has_ledger():
+            self._ledger.replace(self.open_unshared(LEDGER, os.O_RDWR | os.O_CREAT))
+
+    def _has_ledger(self) -> bool:
+        facts = self._ledger.found_at(f"{self.path}/{LEDGER}")
+        return facts is not None and _is_unshared(facts)
+
+    def write_ledger(self, data: bytes, offset: int) -> None:
+        """Does nothing if the open file is no longer the ledger: it may be a program's by now."""
+        if self._has_ledger():
+            os.pwrite(self.ledger, data, offset)
 
     def _open_root(self) -> int:
         os.makedirs(self.parent, 0o700, exist_ok=True)
@@ -83,18 +102,20 @@ class Directory(ForkAware):
             raise
         return root
 
-    def open(self, name: str, flags: int) -> int:
-        descriptor = self._open(name, flags)
-        if flags == os.O_RDONLY or os.fstat(descriptor).st_mode & stat.S_IWUSR:
-            return descriptor
-        # Root may open a read-only file to write, and a program may hold it as its local copy.
+    def open_unshared(self, name: str, flags: int) -> int:
+        """Open a head or the ledger to write. A local copy that has taken its name is unlinked."""
+        descriptor = self.open(name, flags)
+        try:
+            if _is_unshared(os.fstat(descriptor)):
+                return descriptor
+        except BaseException:
+            os.close(descriptor)
+            raise
         os.close(descriptor)
-        if "." in name:  # A data file, which is read-only because it is complete.
-            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
         self.remove(name)
-        return self._open(name, flags)
+        return self.open(name, flags)
 
-    def _open(self, name: str, flags: int) -> int:
+    def open(self, name: str, flags: int) -> int:
         try:
             return os.open(name, flags | _PLAIN, 0o600, dir_fd=self._root.number)
         except OSError as error:
@@ -105,12 +126,13 @@ class Directory(ForkAware):
 
     def create(self, name: str) -> int:
         """Open a file of a shard to read and write, and make either if it is missing."""
+        opener = self.open if "." in name else self.open_unshared  # Only data files have a dot.
         try:
-            return self.open(name, os.O_RDWR | os.O_CREAT)
+            return opener(name, os.O_RDWR | os.O_CREAT)
         except FileNotFoundError:
             with suppress(FileExistsError):
                 os.mkdir(os.path.dirname(name), 0o700, dir_fd=self.root)
-            return self.open(name, os.O_RDWR | os.O_CREAT)
+            return opener(name, os.O_RDWR | os.O_CREAT)
 
     def read(self, name: str, length: int, offset: int = 0) -> bytes:
         """Part of a file. A missing file is like an empty one."""
@@ -134,9 +156,9 @@ class Directory(ForkAware):
             os.close(descriptor)
 
     def patch(self, name: str, data: bytes, offset: int) -> None:
-        """Write into a file, if it is still there."""
+        """Write into a head, if it is still there."""
         try:
-            descriptor = self.open(name, os.O_WRONLY)
+            descriptor = self.open_unshared(name, os.O_WRONLY)
         except FileNotFoundError:
             return
         try:
@@ -187,11 +209,13 @@ class _Descriptor:
         self.number = -1
         self._inode: tuple[int, int] | None = None
 
-    def is_at(self, path: str) -> bool:
+    def found_at(self, path: str) -> os.stat_result | None:
+        """The open file's facts, if it is the one at `path`."""
         try:
-            return self._is_ours() and _inode(os.lstat(path)) == self._inode
+            facts = os.lstat(path)
         except FileNotFoundError:
-            return False
+            return None
+        return facts if _inode(facts) == self._inode and self._is_ours() else None
 
     def _is_ours(self) -> bool:
         """False also once the program has closed it, as a daemon closes all its descriptors."""
@@ -208,6 +232,11 @@ class _Descriptor:
         else:
             self.number = descriptor
         self._inode = inode
+
+
+def _is_unshared(facts: os.stat_result) -> bool:
+    """A local copy has a second link or is read-only, which would not stop root from writing."""
+    return facts.st_nlink <= 1 and bool(facts.st_mode & stat.S_IWUSR)
 
 
 def _inode(facts: os.stat_result) -> tuple[int, int]:

@@ -4,22 +4,24 @@ from __future__ import annotations
 
 import errno
 import os
-import stat
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
 from typing import cast
 
 import google_crc32c
 
-from tffs._disk import checksums, head
+from tffs._disk import checksums, head, sealing
 from tffs._disk.cache import DiskCache
 from tffs._disk.checksums import BLOCK
 from tffs._disk.head import MAP_AT, SLOT_BYTES, Confirmation
+from tffs._disk.sealing import is_sealed
 from tffs._disk.shards import PAGE, in_pages
 from tffs._read.source import FileVersion
 
 # Each process may pass the limit by what it writes at once, so that is a small share of it.
 _WRITES_PER_LIMIT = 128
 _MAX_WRITE_BLOCKS = 64
+_SMALL_WRITE = 4 * BLOCK
 _RECENT_BLOCKS = (PAGE - MAP_AT) // SLOT_BYTES
 
 # How far a file was read without a gap from its start, and the CRC32C of that.
@@ -109,13 +111,15 @@ class Entry:
                 after = os.pread(descriptor, stop - end, end) if end < stop else b""
             finally:
                 os.close(descriptor)
-            crc = google_crc32c.extend(google_crc32c.value(before) if before else 0, data)
+            # In a stream, one pass both checks the blocks and carries the running checksum on.
+            seed = seen[1] if seen[0] == start else 0
+            crc = google_crc32c.extend(google_crc32c.extend(seed, before) if before else seed, data)
             crc = google_crc32c.extend(crc, after) if after else crc
-            if len(data) == end - offset and crc == checksums.carried_on(0, crcs, stop - start):
+            if len(data) == end - offset and crc == checksums.carried_on(seed, crcs, stop - start):
                 self.count_hits(len(blocks), len(data))
                 if not start <= seen[0] < stop or seen[0] % BLOCK:
                     return data, seen
-                if seen[0]:
+                if seen[0] > start:
                     ahead = crcs[(seen[0] - start) // BLOCK :]
                     crc = checksums.carried_on(seen[1], ahead, stop - seen[0])
                 return data, (stop, crc)
@@ -148,10 +152,12 @@ class Entry:
             return [None] * len(blocks)
         try:
             slots = os.pread(descriptor, SLOT_BYTES * len(blocks), _slot_at(blocks))
-            os.pwrite(descriptor, self.cache.use_stamp(), head.USE_AT)
+            crcs = head.unpack_slots(self.tag, blocks.start, len(blocks), slots)
+            if crcs.count(None) < len(crcs):  # So it is a head, and not a copy under its name.
+                os.pwrite(descriptor, self.cache.use_stamp(), head.USE_AT)
         finally:
             os.close(descriptor)
-        return head.unpack_slots(self.tag, blocks.start, len(blocks), slots)
+        return crcs
 
     def count_hits(self, blocks: int, size: int) -> None:
         counts = self.cache.counts
@@ -196,7 +202,8 @@ class Entry:
                 return
 
     def _try_to_write(self, blocks: range, view: memoryview) -> bool:
-        with self.cache:
+        # A small write is mostly system calls, and threads would trade the GIL at each of them.
+        with self.cache, self._directory.turn() if len(view) <= _SMALL_WRITE else nullcontext():
             self._directory.attach()
             try:
                 return self._write(blocks, view)
@@ -255,7 +262,7 @@ class Entry:
                 return  # Another process has just completed it.
             raise
         try:
-            for run in missing:
+            for run in missing if sealing.begin_writing(descriptor) else ():
                 start, stop = self.bytes_of(run)
                 part = view[start - at : stop - at]
                 if os.pwrite(descriptor, part, start) < len(part):
@@ -264,7 +271,7 @@ class Entry:
                 os.pwrite(head_file, slots, _slot_at(run))
                 self.cache.counts["disk_bytes_written"] += len(part)
         finally:
-            os.close(descriptor)
+            sealing.end_writing(descriptor)
 
     def settle(self) -> None:
         """Spare it the trial of a newcomer, because the user has asked for it to be cached."""
@@ -282,11 +289,6 @@ class Entry:
 
 def _unconfirmed() -> None:
     return None
-
-
-def is_sealed(data: os.stat_result) -> bool:
-    """Whether a data file was complete and handed to a user, and so is never written again."""
-    return not data.st_mode & stat.S_IWUSR
 
 
 def _slot_at(blocks: range) -> int:

@@ -166,4 +166,4 @@ class _Ghost:
         self._at = start + place * _GHOST.size
 
     def add(self, use: int) -> None:
-        os.pwrite(self._directory.ledger, _GHOST.pack(self._hash, use, self._last_use), self._at)
+        self._directory.write_ledger(_GHOST.pack(self._hash, use, self._last_use), self._at)

@@ -12,6 +12,7 @@ import queue
 import sys
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -52,6 +53,7 @@ class _Download:
         self.fetch: Fetch | None = None
         self.began = time.monotonic()
         self.received = 0
+        self.good: int | None = None  # Set once it has ended, and only waits to be stored.
 
 
 class _SharedFetch(Fetch):
@@ -86,13 +88,14 @@ class _SharedFetch(Fetch):
         self._progress = self._downloaded = 0
 
     def received(self) -> int | None:
-        """Waiting counts as progress, because a holder that stalls is dealt with here."""
-        counts = [d.fetch.received() if d.fetch else 0 for d in self._downloads.copy()]
-        return (
-            None
-            if None in counts
-            else self._progress + self._downloaded + sum(filter(None, counts))
-        )
+        """Waiting for the disk or another process counts as progress: asking again is no cure."""
+        downloads = self._downloads.copy()
+        if self.awaited or all(d.fetch is None or d.good is not None for d in downloads):
+            self._progress += _keeper.is_available()
+        counts = [d.fetch.received() if d.fetch else 0 for d in downloads]
+        if None in counts:
+            return None
+        return self._progress + self._downloaded + sum(filter(None, counts))
 
     def cancel(self) -> None:
         self._is_stopped = True
@@ -156,7 +159,8 @@ class _SharedFetch(Fetch):
         self._entry.cache.counts["disk_misses"] += len(blocks)
 
         def on_done(good: int) -> None:
-            _keeper.submit(self, functools.partial(self._store, download, good))
+            download.good = good
+            _keeper.submit(self, functools.partial(self._store, download, good), is_store=True)
 
         try:
             download.fetch = self._origin.start(blocks.start * BLOCK, self._part(blocks), on_done)
@@ -188,7 +192,6 @@ class _SharedFetch(Fetch):
 
     def look(self) -> None:
         """See whether the first awaited block is free, or its holder has stalled."""
-        self._progress += 1
         first, now = self.awaited[0], time.monotonic()
         with self._entry.cache:
             if self._directory.try_lock(self._lock_number(first)):
@@ -205,7 +208,9 @@ class _SharedFetch(Fetch):
     def beat(self) -> None:
         for download in self._downloads:
             received = download.fetch.received() if download.fetch else 0
-            if received is None:
+            if download.good is not None:
+                is_moving = True
+            elif received is None:
                 is_moving = time.monotonic() - download.began < _OPAQUE_SECONDS
             else:
                 is_moving, download.received = received != download.received, received
@@ -236,6 +241,9 @@ class _SharedFetch(Fetch):
         on_done(good)
 
 
+_Step = tuple[_SharedFetch, Callable[[], None]]
+
+
 class _Keeper(ForkAware):
     """The thread that writes downloads to disk, so that the I/O thread never waits for one.
 
@@ -248,7 +256,7 @@ class _Keeper(ForkAware):
         self._watch_forks()
 
     def _after_fork(self) -> None:
-        self._jobs: queue.SimpleQueue[tuple[_SharedFetch, Callable[[], None]]] = queue.SimpleQueue()
+        self._jobs: queue.SimpleQueue[tuple[_Step, bool]] = queue.SimpleQueue()
         self._running = threading.Lock()
         self._thread = 0
 
@@ -258,29 +266,36 @@ class _Keeper(ForkAware):
             return False
         return self._running.locked() or start_thread("tffs-disk", self._work)
 
-    def submit(self, fetch: _SharedFetch, job: Callable[[], None]) -> None:
-        self._jobs.put((fetch, job))
+    def submit(self, fetch: _SharedFetch, job: Callable[[], None], is_store: bool = False) -> None:
+        self._jobs.put(((fetch, job), is_store))
 
     def _work(self) -> None:
         if not self._running.acquire(blocking=False):  # Two threads each started one.
             return
         self._thread = threading.get_ident()
         active: dict[_SharedFetch, None] = {}
+        stores: deque[_Step] = deque()
         next_look = next_beat = 0.0
         while True:
             is_waiting = any(fetch.awaited for fetch in active)
             timeout = _LOOK_SECONDS if is_waiting else _BEAT_SECONDS if active else None
-            steps = []
+            steps: deque[_Step] = deque()
             with suppress(queue.Empty):
-                steps.append(self._jobs.get(timeout=timeout))
+                while True:
+                    step, is_store = self._jobs.get(not (steps or stores), timeout)
+                    (stores if is_store else steps).append(step)
+                    del step
             if (now := time.monotonic()) >= next_beat:
                 next_beat = now + _BEAT_SECONDS
                 steps += [(fetch, fetch.beat) for fetch in active]
             if is_waiting and now >= next_look:
                 next_look = now + _LOOK_SECONDS
                 steps += [(fetch, fetch.look) for fetch in active if fetch.awaited]
+            # New downloads start before each store, or network and disk would work by turns.
+            if stores:
+                steps.append(stores.popleft())
             while steps:
-                _take_step(active, *steps.pop())
+                _take_step(active, *steps.popleft())
 
 
 def _take_step(

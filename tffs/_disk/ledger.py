@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import struct
-import threading
 import time
 import zlib
 from collections.abc import Iterator
@@ -41,24 +40,17 @@ class Totals:
 @contextmanager
 def updating(directory: Directory) -> Iterator[Totals]:
     """The totals, for this thread alone to change. Lost or damaged ones start as unknown."""
-    turn, has_turn, lock = directory.turn, False, None
-    try:
-        if not (has_turn := turn.acquire(timeout=STALL_SECONDS)):
-            directory.turn = threading.RLock()  # Its holder was interrupted, perhaps for good.
+    with directory.turn():  # A file lock belongs to the whole process.
         lock = _lock(directory)
-        totals = _read(directory)
         try:
-            yield totals
+            totals = _read(directory)
+            try:
+                yield totals
+            finally:
+                body = _TOTALS.pack(totals.admitted, totals.next_shard, *totals.shards)
+                directory.write_ledger(body + _seal(body), _TOTALS_AT)
         finally:
-            body = _TOTALS.pack(totals.admitted, totals.next_shard, *totals.shards)
-            os.pwrite(directory.ledger, body + _seal(body), _TOTALS_AT)
-    finally:
-        try:
-            if lock is not None:
-                directory.unlock(lock)
-        finally:
-            if has_turn:
-                turn.release()
+            directory.unlock(lock)
 
 
 def _lock(directory: Directory) -> int:
@@ -72,7 +64,8 @@ def _lock(directory: Directory) -> int:
         if page != seen or not since:
             seen, since = page, time.monotonic()
         elif time.monotonic() - since > STALL_SECONDS:
-            os.pwrite(directory.ledger, ((number + 1) & 0xFFFF).to_bytes(2, "little"), _TURN_AT)
+            directory.attach()
+            directory.write_ledger(((number + 1) & 0xFFFF).to_bytes(2, "little"), _TURN_AT)
         # No system call waits for a file lock and can also time out.
         Latch().wait(pause)
         pause = min(2 * pause, 0.005)
@@ -93,7 +86,7 @@ def _seal(body: bytes) -> bytes:
 
 def beat(directory: Directory, lock: int) -> None:
     """Show those who wait for a lock that its holder's download moves."""
-    os.pwrite(directory.ledger, os.urandom(4), _pulse_at(lock))
+    directory.write_ledger(os.urandom(4), _pulse_at(lock))
 
 
 def pulse(directory: Directory, lock: int) -> bytes:

@@ -11,7 +11,8 @@ from io import FileIO
 
 import google_crc32c
 
-from tffs._disk.entry import Entry, is_sealed
+from tffs._disk.entry import Entry
+from tffs._disk.sealing import is_sealed, seal
 from tffs._plugins.filesystem import FileSystem
 from tffs._plugins.handles import Reader, read_slice
 from tffs._read.buffers import MIB
@@ -100,15 +101,16 @@ def _mend(reader: SourceReader, entry: Entry) -> bool:
 
 
 def _seal_if_true(reader: SourceReader, entry: Entry, file: FileIO) -> bool:
-    """Check every byte of an open data file. If it passes, it is never written again."""
+    """Seal an open data file that seems whole, and then check every byte of it."""
     expected = entry.mapped_checksum()
     if expected is None or reader.find_crc32c() not in (expected, None):
+        return False
+    if os.fstat(file.fileno()).st_size != entry.record.size or not seal(file.fileno()):
         return False
     crc = length = 0
     while data := file.read(MIB):
         crc, length = google_crc32c.extend(crc, data), length + len(data)
     if (crc, length) != (expected, entry.record.size):
         return False
-    os.fchmod(file.fileno(), 0o400)
     entry.count_hits(entry.blocks, length)
     return True

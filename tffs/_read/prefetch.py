@@ -116,7 +116,8 @@ class _Window:
             self._room = reader.ahead_limit // 2
             self.depth = max(1, min(_MAX_DEPTH, self._room // HELD_BYTES))
             ticket.is_filled = reader.size() <= HELD_BYTES and reader.prefetch(0)
-        self.fill()
+        if self.needs_filling():
+            self.fill()
 
     def fill(self) -> None:
         """Fetch the rest of the opened files, in order, as far as there is room."""
