@@ -3,12 +3,16 @@
 import fnmatch
 import random
 import string
+import threading
 
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from tffs.fsspec import GsFileSystem
 from tffs_fakes import Fault, Quirks
+from tffs_gcs._api.names import parse
+from tffs_gcs._listing.pages import Listing
 
 _rng = random.Random(0)
 _WORDS = ["".join(_rng.choices(string.ascii_lowercase, k=5)) for _ in range(30)]
@@ -70,6 +74,41 @@ def test_names_that_change_between_pages_do_not_disturb_the_others(gcs, server):
     server.inject(Fault.call(lambda: server.delete("b", next(doomed)), after=True), times=20)
     listed = [name for name, _ in gcs().list_recursive("gs://b")]
     assert len(listed) == len(set(listed)) and set(server.names("b")) <= set(listed)
+
+
+def test_a_listing_waits_for_a_slow_caller(gcs, server, monkeypatch):
+    monkeypatch.setattr("tffs_gcs._listing.pages._MAX_RANGES", 3)
+    server.quirks = Quirks(page_size=20)
+    fill(server, SHAPES["random"])
+    fs, answers = gcs(), threading.Semaphore(0)
+    note = Listing._note_answer
+    monkeypatch.setattr(Listing, "_note_answer", lambda *args: (note(*args), answers.release()))
+    asked = 0
+    for taken, _ in enumerate(Listing(fs._client, parse("gs://b"), "", {}), 1):
+        for _ in range(asked, asked := fs.counters()["requests"]):
+            assert answers.acquire(timeout=10)
+        assert asked <= taken + 2 * 3
+    assert taken >= 60
+
+
+@pytest.mark.parametrize("pattern", ["*/f", "**/f"])
+def test_a_glob_asks_for_the_layout_while_it_lists(gcs, server, traffic, pattern):
+    fill(server, ["d/f", "d/g"])
+    gcs()
+    barrier = threading.Barrier(2, timeout=10)
+    for kind in ("list", "layout"):
+        server.inject(Fault.call(barrier.wait), kind=kind)
+    assert GsFileSystem(skip_instance_cache=True).glob(f"b/{pattern}") == ["b/d/f"]
+    assert not barrier.broken and traffic()[0] == {"list": 1, "layout": 1}
+
+
+def test_a_delete_that_is_left_over_from_the_batches_does_not_wait_for_them(gcs, server):
+    fill(server, [f"d/{i}" for i in range(101)])
+    barrier = threading.Barrier(2, timeout=10)
+    server.inject(Fault.call(barrier.wait), kind="batch")
+    server.inject(Fault.call(barrier.wait), kind="delete", name="d/99")
+    gcs().delete_recursively("gs://b/d")
+    assert not barrier.broken and server.names("b") == []
 
 
 def test_a_glob_over_many_directories_is_one_listing(env, server, traffic):

@@ -33,9 +33,9 @@ class Batch:
         self._doubt = Doubt()
         # Whether the server answered nearly every call at the first attempt.
         self.went_well = True
-        if len(calls) > 1 and not client.lacks(_FEATURE):
+        if len(calls) == 1 or not client.lacks(_FEATURE):
             try:
-                self._first = client.start(self._envelope())
+                self._first = client.start(calls[0] if len(calls) == 1 else self._envelope())
             except OpError as error:
                 self._fail_unanswered(error)
 
@@ -45,7 +45,10 @@ class Batch:
 
     def wait(self) -> bool:
         """Wait for the batch request, and retry it. False if calls are left to go one by one."""
-        if self._first is not None:
+        if self._first is not None and len(self._calls) == 1:  # It went without an envelope.
+            alone, self._first = self._first, None
+            self._results[0] = returning_errors(Pending.result)(alone)
+        elif self._first is not None:
             weight = 1 + len(self._calls) // 6  # Four full batches that fail make an outage.
             try:
                 self._doubt = self._client.retrier.run(

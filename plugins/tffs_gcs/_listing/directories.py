@@ -124,6 +124,7 @@ def list_tree(
     seen = {""}
     anything = match_glob is not None
     query = {"matchGlob": match_glob, **({"fields": _CHECKSUM_FIELDS} if only_checksums else {})}
+    layout = folders.Layout(client, directory) if with_directories else None
     for page, files in _pages_with_files(client, directory, start, query, details):
         anything = anything or bool(page.items)
         if with_directories:
@@ -132,9 +133,10 @@ def list_tree(
                 if item["name"].endswith("/") and size_of(item):
                     yield key, file_stat(item, details)
         yield from [(key[skip:], stat) for key, stat in files]
+    has_folders = layout is not None and layout.is_hierarchical()
     if not anything:
         require_empty_directory(client, directory)
-    if with_directories:
+    if has_folders:
         for key in folders.below(client, directory):
             yield from new_directories(key[skip:], seen)
 

@@ -76,15 +76,19 @@ class Listing:
         self._page_size = 1
 
     def __iter__(self) -> Iterator[Page]:
+        ready: deque[Page] = deque()
         try:
             self._ask(_Range())
-            while self._running:
+            while self._running or ready:
+                # Answers come first, so that the next requests run while the caller works.
+                if ready and (not self._answered or len(ready) >= _MAX_RANGES):
+                    yield ready.popleft()
+                    continue
                 page, following = self._take(self._next_answered())
-                if self._may_cut:  # The next requests run while the caller works on this page.
-                    for part in following:
-                        self._ask(part)
-                    following = []
-                yield page
+                if self._may_cut:
+                    ready.append(page)
+                else:
+                    yield page
                 for part in following:
                     self._ask(part)
         finally:
