@@ -1,5 +1,8 @@
 """All that a plugin needs. The bundled ones import nothing else. See docs/plugins.md."""
 
+import importlib as _importlib
+import typing as _typing
+
 from tffs._base.clock import Clock
 from tffs._base.fork import ForkAware
 from tffs._base.os_errors import CLASS_OF_CODE, errno_error, from_os_error, translated
@@ -43,11 +46,32 @@ from tffs._plugins.handles import (
     read_slice,
 )
 from tffs._plugins.transfer import Transfer
-from tffs._read.block_cache import RamFileBlockCache
-from tffs._read.prefetch import take_prefetched
-from tffs._read.reader import CHECKSUM_RETRIES
-from tffs._read.source import Fetch, FileVersion, RangeSource
-from tffs._read.stat_cache import ExpiringLRUCache, Moment
+
+_MODULE_OF = {
+    "CHECKSUM_RETRIES": "tffs._read.reader",
+    "ExpiringLRUCache": "tffs._read.stat_cache",
+    "Fetch": "tffs._read.source",
+    "FileVersion": "tffs._read.source",
+    "Moment": "tffs._read.stat_cache",
+    "RamFileBlockCache": "tffs._read.block_cache",
+    "RangeSource": "tffs._read.source",
+    "take_prefetched": "tffs._read.prefetch",
+}
+
+if _typing.TYPE_CHECKING:
+    from tffs._read.block_cache import RamFileBlockCache
+    from tffs._read.prefetch import take_prefetched
+    from tffs._read.reader import CHECKSUM_RETRIES
+    from tffs._read.source import Fetch, FileVersion, RangeSource
+    from tffs._read.stat_cache import ExpiringLRUCache, Moment
+else:
+
+    def __getattr__(name):
+        # The read engine loads on first use, since local files do without it.
+        if name in _MODULE_OF:
+            return getattr(_importlib.import_module(_MODULE_OF[name]), name)
+        raise AttributeError(f"module 'tffs.plugin' has no attribute {name!r}")
+
 
 __all__ = [
     "CHECKSUM_RETRIES",

@@ -61,6 +61,7 @@ print(*set(sys.modules) - before)
     packages = {name.partition(".")[0] for name in output.split()}
     assert packages - sys.stdlib_module_names == {"tffs", "tffs_posix"}
     assert "importlib.metadata" not in output.split()  # It would double the time to start.
+    assert "tffs._read" not in output.split()
 
 
 @pytest.mark.parametrize("lookup", LOOKUPS.values(), ids=LOOKUPS)
