@@ -80,13 +80,11 @@ class ObjectStat(FileStat):
 
 
 def file_stat(resource: Resource, with_details: bool = True) -> FileStat:
-    return ObjectStat(
-        size_of(resource),
-        nanos_of(resource.get("updated")),
-        False,
-        str(resource["generation"]),
-        False,
-        _without_own_keys(resource) if with_details else None,
+    size, nanos = size_of(resource), nanos_of(resource.get("updated"))
+    details = _without_own_keys(resource) if with_details else None
+    # A named tuple's own constructor is Python code, which a large listing would feel.
+    return tuple.__new__(
+        ObjectStat, (size, nanos, False, str(resource["generation"]), False, details)
     )
 
 
