@@ -144,3 +144,13 @@ def test_cancelled_transfers_let_go_of_their_buffers(wire):
 def test_memory_that_cannot_be_written_in_one_piece_is_refused(wire, buffer):
     assert wire.fetch(buffer).hopeless
     assert wire.heads == []
+
+
+def test_a_reply_shows_nothing_of_the_one_before_it(wire):
+    for length in (20_000, 5, 0, len(DATA), 9000, 0, 8999, 30_000, 1):
+        extra = b"X-Length: %d\r\n" % length if length % 2 else b""
+        body = DATA[len(DATA) - length :]
+        wire.reply_with(with_length(body, extra))
+        exchange = wire.fetch()
+        assert (exchange.take_body(), exchange.received()) == (body, length)
+        assert exchange.headers.get("x-length") == (str(length) if extra else None)

@@ -8,7 +8,6 @@ import os
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from urllib.parse import quote
 
 from tffs import Clock
 from tffs.errors import (
@@ -19,6 +18,7 @@ from tffs.errors import (
     UnauthenticatedError,
 )
 from tffs.plugin import Latch, grace_left, raise_if_cancelled, run_cancellable, this_thread
+from tffs_gcs._api.names import quoted
 from tffs_gcs._api.replies import Call, Reply
 from tffs_gcs._api.retry import Doubt, Retrier, Transient, log
 from tffs_gcs._api.session import Session
@@ -116,7 +116,7 @@ class Client:
             timeout = min(timeout or limit, limit)
         elif call.is_upload:
             timeout = settings.write_timeout
-        lines = [*_FIXED_HEADERS, *(f"{name}: {value}" for name, value in headers.items())]
+        lines = _FIXED_HEADERS + [f"{name}: {value}" for name, value in headers.items()]
         route = self._route
         if call.is_slow:
             route = route._replace(idle_timeout=route.idle_timeout * _PATIENCE_IF_SLOW)
@@ -246,14 +246,9 @@ def _cleanup_seconds() -> float:
     return grace_left() if _is_in_a_hurry() else _CLEANUP_SECONDS
 
 
-def _quoted(text: str) -> str:
-    """Most values are plain words, and `quote` takes a twentieth of a small request's time."""
-    return text if text.isascii() and text.isalnum() else quote(text, safe="")
-
-
 def with_query(url: str, query: Mapping[str, object]) -> str:
     pairs = [
-        f"{name}={_quoted(str(value))}" if value != "" else name
+        f"{name}={quoted(str(value))}" if value != "" else name
         for name, value in query.items()
         if value is not None
     ]

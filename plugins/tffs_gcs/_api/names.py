@@ -11,6 +11,12 @@ from tffs.plugin import split_scheme, temporary_name
 
 _BUCKET = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,221}")
 _MAX_NAME_BYTES = 1024
+_PLAIN = re.compile(r"[A-Za-z0-9_.~/-]*")
+
+
+def quoted(text: str) -> str:
+    """For a URL. Most text is plain, and `quote` takes a twentieth of a small request's time."""
+    return text.replace("/", "%2F") if _PLAIN.fullmatch(text) else quote(text, safe="")
 
 
 class Name(NamedTuple):
@@ -25,11 +31,11 @@ class Name(NamedTuple):
 
     @property
     def quoted(self) -> str:
-        return quote(self.key, safe="")
+        return quoted(self.key)
 
     @property
     def url(self) -> str:
-        return f"/storage/v1/b/{self.bucket}/o/{self.quoted}"
+        return f"/storage/v1/b/{self.bucket}/o/{quoted(self.key)}"
 
     @property
     def prefix(self) -> str:

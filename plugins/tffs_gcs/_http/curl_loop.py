@@ -26,6 +26,8 @@ _CLOSED = "the filesystem was closed"
 _KEPT_CONNECTIONS = 128
 # How often progress is noted while bytes move, and silence is timed while none do.
 _BUSY_WATCH_SECONDS, _QUIET_WATCH_SECONDS = 0.01, 0.1
+# Each look costs a few calls a transfer, so with this many it is four times as rare.
+_MANY_TRANSFERS = 64
 _IDLE_WAIT_SECONDS = 3600.0
 # In one pass libcurl reads at most 11 TLS records of a connection, and sends one upload buffer.
 # For a few connections that takes far less time than winning the GIL back from a busy thread.
@@ -62,6 +64,7 @@ class _Slot:
         self.transfer = Transfer(multi)
         self.at_once = 0  # How many transfers ran when this one began, itself too.
         self._active_at = 0.0
+        self._kind: object = None
 
     def configure(self) -> None:
         route, set_option = self.route, self.transfer.set
@@ -81,18 +84,22 @@ class _Slot:
 
     def start(self) -> None:
         exchange, self._active_at = self.exchange, time.monotonic()
-        set_option, body = self.transfer.set, exchange.request_body
+        set_option, body, method = self.transfer.set, exchange.request_body, exchange.method
         set_option(pycurl.URL, exchange.url)
-        set_option(pycurl.CUSTOMREQUEST, exchange.method)
-        set_option(pycurl.ACCEPT_ENCODING, "gzip" if exchange.decompress else None)
-        set_option(pycurl.TIMEOUT_MS, _milliseconds(exchange.timeout))
-        set_option(pycurl.MAXFILESIZE_LARGE, min(exchange.max_reply_bytes, 2**63 - 1))
         is_long = len(body) > 4 * _MIN_UPLOAD_BUFFER_BYTES
-        upload_buffer = _MAX_UPLOAD_BUFFER_BYTES if is_long else _MIN_UPLOAD_BUFFER_BYTES
-        set_option(pycurl.UPLOAD_BUFFERSIZE, upload_buffer)
-        has_body = exchange.method not in ("GET", "DELETE")
-        pieces = [memoryview(body)] if isinstance(body, bytes) else body.views()
-        self.transfer.start(exchange.request_headers, pieces if has_body else None, exchange.buffer)
+        kind = method, exchange.decompress, exchange.timeout, exchange.max_reply_bytes, is_long
+        if kind != self._kind:
+            self._kind = kind
+            set_option(pycurl.CUSTOMREQUEST, method)
+            set_option(pycurl.ACCEPT_ENCODING, "gzip" if exchange.decompress else None)
+            set_option(pycurl.TIMEOUT_MS, _milliseconds(exchange.timeout))
+            set_option(pycurl.MAXFILESIZE_LARGE, min(exchange.max_reply_bytes, 2**63 - 1))
+            upload_buffer = _MAX_UPLOAD_BUFFER_BYTES if is_long else _MIN_UPLOAD_BUFFER_BYTES
+            set_option(pycurl.UPLOAD_BUFFERSIZE, upload_buffer)
+        pieces = None
+        if method not in ("GET", "DELETE"):
+            pieces = [memoryview(body)] if isinstance(body, bytes) else body.views()
+        self.transfer.start(exchange.request_headers, pieces, exchange.buffer)
 
     def note_progress(self, now: float) -> None:
         transfer, exchange = self.transfer, self.exchange
@@ -206,7 +213,8 @@ class CurlLoop:
         return any(ready)
 
     def _next_watch(self) -> float:
-        return self._watched_at + (_BUSY_WATCH_SECONDS if self._has_news else _QUIET_WATCH_SECONDS)
+        busy = _BUSY_WATCH_SECONDS * (4 if len(self._running) >= _MANY_TRANSFERS else 1)
+        return self._watched_at + (busy if self._has_news else _QUIET_WATCH_SECONDS)
 
     def _step(self) -> None:
         while self._inbox:
@@ -242,7 +250,7 @@ class CurlLoop:
             exchange = next(iter(self._queued))
             self._start(exchange)
             self._queued.pop(exchange, None)
-            self._multi.keep_connections(min(_KEPT_CONNECTIONS, self._limit.connections))
+        self._multi.keep_connections(min(_KEPT_CONNECTIONS, self._limit.connections))
 
     def _start(self, exchange: Exchange) -> None:
         free = self._free.setdefault(exchange.route, [])

@@ -32,6 +32,7 @@ _FIRST_OFF_T_OPTION = 30000
 _READABLE, _WRITABLE = 1, 4
 _UNBUFFERED = 2
 _WRITABLE_BUFFER = 1
+_KEPT_STREAM_BYTES = 32 << 10
 
 
 class _Message(ctypes.Structure):
@@ -76,6 +77,7 @@ _fmemopen = _bind(_libc, "fmemopen", _P, _P, c_size_t, c_char_p)
 _open_memstream = _bind(_libc, "open_memstream", _P, _P, _P)
 _setvbuf = _bind(_libc, "setvbuf", c_int, _P, _P, c_int, c_size_t)
 _ftell = _bind(_libc, "ftell", c_long, _P)
+_rewind = _bind(_libc, "rewind", None, _P)
 _fflush = _bind(_libc, "fflush", c_int, _P)
 _fclose = _bind(_libc, "fclose", c_int, _P)
 _memcpy = _bind(_libc, "memcpy", _P, _P, _P, c_size_t)
@@ -110,23 +112,19 @@ def _address(view: memoryview, flags: int = 0) -> int:
 
 def _c_string(text: str | bytes) -> bytes:
     data = text.encode("ascii") if isinstance(text, str) else text
-    if b"\0" in data or b"\n" in data or b"\r" in data:
+    if 0 in data or 10 in data or 13 in data:  # Far quicker than a search for bytes.
         raise ValueError("a URL, header or setting has a NUL or a line break in it")
     return data
 
 
-class _Stream:
-    """A C stream that writes to `buffer`, or else to memory of its own that grows."""
+class _BoundedStream:
+    """A C stream that writes to `buffer`, and refuses what does not fit."""
 
-    __slots__ = ("_data", "_size", "_view", "capacity", "file")
+    __slots__ = ("_view", "capacity", "file")
 
-    def __init__(self, buffer: memoryview | None = None) -> None:
-        self._data, self._size = c_void_p(), c_size_t()
-        self._view = None if buffer is None else memoryview(buffer)
-        self.capacity = None if buffer is None else buffer.nbytes
-        if self._view is None:
-            self.file = _allocated(_open_memstream(byref(self._data), byref(self._size)))
-            return
+    def __init__(self, buffer: memoryview) -> None:
+        self._view: memoryview | None = memoryview(buffer)
+        self.capacity = buffer.nbytes
         # In mode "w", glibc and musl would put a NUL over the last byte; without "b", macOS
         # would put one after each write.
         if self.capacity:
@@ -136,24 +134,48 @@ class _Stream:
             self.file = _allocated(_fmemopen(b"\0", 1, b"rb"))
         _setvbuf(self.file, None, _UNBUFFERED, 0)
 
-    def close(self) -> bytes:
-        """What was written to the stream's own memory."""
+    def close(self) -> None:
         file, self.file = self.file, 0
-        if not file:
-            return b""
+        if file:
+            _fclose(file)
+        self._view = None
+
+
+class _GrowingStream:
+    """A C stream that writes to memory of its own, which serves one small reply after another."""
+
+    __slots__ = ("_data", "_file", "_size")
+
+    def __init__(self) -> None:
+        self._data, self._size = c_void_p(), c_size_t()
+        self._file = 0
+
+    def open(self) -> int:
+        if self._file:
+            _rewind(self._file)
+        else:
+            self._file = _allocated(_open_memstream(byref(self._data), byref(self._size)))
+        return self._file
+
+    def take(self) -> bytes:
+        """What was written since `open`."""
+        # Copy first: closing shrinks the memory, which then leaves a hole in the heap that is
+        # just too small for the next such copy.
+        size = _ftell(self._file)
         try:
-            if self._view is not None:
-                return b""
-            # Copy first: closing shrinks the memory, which then leaves a hole in the heap that
-            # is just too small for the next such copy.
-            if _fflush(file):
+            if size < 0 or _fflush(self._file):
                 raise MemoryError("there is no memory for a reply")
-            data: bytes = _new_bytes(self._data, self._size.value)
+            data: bytes = _new_bytes(self._data, size)
             return data
         finally:
+            if not 0 <= size <= _KEPT_STREAM_BYTES:
+                self.close()
+
+    def close(self) -> None:
+        file, self._file = self._file, 0
+        if file:
             _fclose(file)
             _free(self._data)
-            self._view = None
 
 
 class _Gatherer:
@@ -183,9 +205,13 @@ class Transfer:
         self.handle = _allocated(_easy_init())
         self._multi = multi
         self._options: dict[int, int | str | bytes | None] = {}
+        self._addresses: dict[int, int] = {}
+        self._headers: Sequence[str] | None = None
         self._header_list = 0
         self._upload: object = None  # What libcurl reads the body from.
-        self._streams: list[_Stream] = []
+        self._head, self._body = _GrowingStream(), _GrowingStream()
+        self._buffer: _BoundedStream | None = None
+        self._sink = 0  # The stream that takes the reply's body, from `start` to `end`.
         self._error = ctypes.create_string_buffer(256)
         self._sent = (c_int64 * 16)()  # Room for a pthread_mutex_t.
         _mutex_init(self._sent, None)
@@ -213,19 +239,32 @@ class Transfer:
         self, headers: Sequence[str], body: Sequence[memoryview] | None, buffer: memoryview | None
     ) -> None:
         """Call `end` even if this raises."""
-        for line in headers:
-            self._header_list = _allocated(_slist_append(self._header_list, _c_string(line)))
-        self._set(pycurl.HTTPHEADER, c_void_p(self._header_list))
+        if headers != self._headers:
+            self._free_headers()
+            for line in headers:
+                self._header_list = _allocated(_slist_append(self._header_list, _c_string(line)))
+            self._set(pycurl.HTTPHEADER, c_void_p(self._header_list))
+            self._headers = list(headers)
         if body is None:
             self._set(pycurl.HTTPGET, c_long(1))
         else:
             self._set_body(body)
-        for option, target in ((pycurl.WRITEHEADER, None), (pycurl.WRITEDATA, buffer)):
-            self._streams.append(_Stream(target))
-            self._set(option, c_void_p(self._streams[-1].file))
+        self._set_address(pycurl.WRITEHEADER, self._head.open())
+        self._buffer = None if buffer is None else _BoundedStream(buffer)
+        self._sink = self._buffer.file if self._buffer else self._body.open()
+        self._set_address(pycurl.WRITEDATA, self._sink)
         self._error.value = b""
         if _multi_add(self._multi.handle, self.handle):
             raise ValueError("libcurl did not take the request")
+
+    def _set_address(self, option: int, address: int) -> None:
+        if self._addresses.pop(option, None) != address:
+            self._set(option, c_void_p(address))
+        self._addresses[option] = address
+
+    def _free_headers(self) -> None:
+        header_list, self._header_list, self._headers = self._header_list, 0, None
+        _slist_free(header_list)
 
     def _set_body(self, pieces: Sequence[memoryview]) -> None:
         self._set(pycurl.POSTFIELDSIZE_LARGE, c_int64(sum(piece.nbytes for piece in pieces)))
@@ -248,17 +287,22 @@ class Transfer:
 
     def disown(self) -> tuple[bytes, bytes]:
         """As `end`, for a transfer whose `Multi` is never used again. No socket is touched."""
-        header_list, self._header_list, self._upload = self._header_list, 0, None
-        _slist_free(header_list)
-        streams, self._streams = self._streams, []
-        head, body, *_ = *[stream.close() for stream in streams], b"", b""
-        return head, body
+        sink, self._sink, self._upload = self._sink, 0, None
+        buffer, self._buffer = self._buffer, None
+        if buffer is not None:
+            buffer.close()
+        if not sink:
+            return b"", b""
+        return self._head.take(), b"" if buffer else self._body.take()
 
     def close(self) -> None:
         _multi_remove(self._multi.handle, self.handle)
         handle, self.handle = self.handle, 0
         _easy_cleanup(handle)
         self.disown()
+        self._free_headers()
+        self._head.close()
+        self._body.close()
         self._multi.transfers.discard(self)
 
     def was_sent(self) -> bool:
@@ -272,12 +316,11 @@ class Transfer:
         return self._info(pycurl.SIZE_UPLOAD_T, c_int64()) if self._upload else 0
 
     def bytes_received(self) -> int:
-        return max(0, _ftell(self._streams[1].file)) if len(self._streams) == 2 else 0
+        return max(0, _ftell(self._sink)) if self._sink else 0
 
     def is_full(self) -> bool:
         """Whether the buffer can take no more. glibc puts no part of a write in a last byte."""
-        capacity = self._streams[1].capacity
-        return capacity is not None and self.bytes_received() >= capacity - 1
+        return self._buffer is not None and self.bytes_received() >= self._buffer.capacity - 1
 
     def status(self) -> int:
         return self._info(pycurl.RESPONSE_CODE, c_long())
