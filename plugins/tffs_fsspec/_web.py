@@ -109,19 +109,18 @@ class _WebSource(RangeSource):
         self._copy: FileReader | None = None
         self._copying = threading.Lock()
 
-    def read(self, offset: int, n: int) -> bytes:
+    def read_into(self, offset: int, buffer: memoryview) -> None:
         if self._copy is None:
             with self._store.calling(self.path):
-                data: bytes | None = sync(self._store.fs.loop, self._get, offset, n)
-            if data is not None:
-                return data
+                if sync(self._store.fs.loop, self._get, offset, buffer):
+                    return
         with self._copying:
             self._copy = self._copy or self._download()
-        return self._copy.read(offset, n)
+        buffer[:] = self._copy.read(offset, len(buffer))
 
-    async def _get(self, offset: int, n: int) -> bytes | None:
-        """None if the server ignores the range."""
-        fs, span = self._store.fs, f"{offset}-{offset + n - 1}"
+    async def _get(self, offset: int, buffer: memoryview) -> bool:
+        """False if the server ignores the range."""
+        fs, span = self._store.fs, f"{offset}-{offset + len(buffer) - 1}"
         wishes = {"Range": f"bytes={span}", "Accept-Encoding": "identity"}
         options = {**fs.kwargs, "headers": {**fs.kwargs.get("headers", {}), **wishes}}
         async with (await fs.set_session()).get(fs.encode_url(self._url), **options) as reply:
@@ -129,14 +128,21 @@ class _WebSource(RangeSource):
                 raise self.changed()
             reply.raise_for_status()
             self._require_same(reply.headers)
-            if reply.status != 206 and n != self.size:
-                return None
+            if reply.status != 206 and len(buffer) != self.size:
+                return False
             sent = reply.headers.get("Content-Range", f"bytes {span}/*")
             if sent not in (f"bytes {span}/{self.size}", f"bytes {span}/*"):
                 if sent.rpartition("/")[2] not in (str(self.size), "*"):
                     raise self.changed()
-                return None
-            return bytes(await reply.read())
+                return False
+            async for piece, _ in reply.content.iter_chunks():
+                if len(piece) > len(buffer):
+                    raise self.changed()
+                buffer[: len(piece)] = piece
+                buffer = buffer[len(piece) :]
+            if buffer:
+                raise self.changed()
+            return True
 
     def _download(self) -> FileReader:
         copy = self._store.download(self.path)

@@ -43,6 +43,7 @@ class Handler(SimpleHTTPRequestHandler):
         if self.path == "/ranged":
             data = self.server.data
             body = data[int(wanted[1]) : int(wanted[2]) + 1] if wanted else data
+            body = self.server.tamper(body) if wanted else body
             etag = {"ETag": f'"{hash(data)}"'} if self.server.etag else {}
             self.server.sent += len(body) * (self.command == "GET")
             return self.reply(206 if wanted else 200, body, Content_Length=len(body), **etag)
@@ -57,7 +58,7 @@ def web(tmp_path):
     handler = functools.partial(Handler, directory=tmp_path)
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         server.url, server.status, server.sent = f"http://127.0.0.1:{server.server_port}", 0, 0
-        server.data, server.etag = BIG, False
+        server.data, server.etag, server.tamper = BIG, False, bytes
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()
@@ -116,6 +117,14 @@ def test_a_file_that_changes_under_its_reader_is_aborted(env, web):
         assert file.read(0, 10).data == BIG[:10]
         web.data = BIG[::-1]
         assert file.read(200_000, 10).status.code == Code.ABORTED
+
+
+@pytest.mark.parametrize("tamper", [lambda body: body[:-1], lambda body: body + b"x" * 100_000])
+def test_a_range_of_the_wrong_length_is_not_served_or_cached(env, web, tamper):
+    web.data, web.etag, web.tamper = BIG * 4, True, tamper
+    assert env.read_file(f"{web.url}/ranged").status.code == Code.ABORTED
+    web.tamper = bytes
+    assert env.read_file(f"{web.url}/ranged").value == web.data
 
 
 def test_index_pages_are_directories(env, web):

@@ -62,6 +62,14 @@ def _new_region(size: int) -> mmap.mmap:
     return region
 
 
+def fault_in(buffer: memoryview) -> None:
+    """Zero a large buffer without the GIL, which a copy into fresh pages would hold for long."""
+    if len(buffer) >= _MAPPED_FROM:
+        import ctypes
+
+        ctypes.memset((ctypes.c_char * len(buffer)).from_buffer(buffer), 0, len(buffer))
+
+
 def joined(pieces: Iterable[bytes | memoryview], size: int) -> bytes:
     """`b"".join(pieces)`, whose length is `size`, without holding all the pieces at once."""
     if size <= _PLAIN_JOIN:

@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeVar
 
 from tffs._base.pool import pool
 from tffs._base.threads import Latch, run_cancellable
+from tffs._read.buffers import fault_in
 from tffs.errors import AbortedError
 
 T = TypeVar("T")
@@ -70,6 +71,13 @@ class RangeSource:
         """Exactly `n` bytes of this version, on any thread. Raise `changed()` if it is gone."""
         raise NotImplementedError(f"{type(self).__name__} has neither read nor start")
 
+    def read_into(self, offset: int, buffer: memoryview) -> None:
+        """Fill `buffer` as `read` would. A store whose bytes come in pieces saves a copy here."""
+        data = self.read(offset, len(buffer))
+        if len(data) != len(buffer):
+            raise self.changed()
+        buffer[:] = data
+
     def start(self, offset: int, buffer: memoryview, on_done: Callable[[int], None]) -> Fetch:
         """Begin to fill `buffer`, and return at once.
 
@@ -101,10 +109,8 @@ class _BlockingRead(Fetch):
         self._failure: Exception | None = None
 
         def fill() -> int:
-            data = source.read(offset, len(buffer))
-            if len(data) != len(buffer):
-                raise source.changed()
-            buffer[:] = data
+            fault_in(buffer)
+            source.read_into(offset, buffer)
             return len(buffer)
 
         def job() -> None:
