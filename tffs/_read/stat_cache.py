@@ -47,17 +47,20 @@ class ExpiringLRUCache(Generic[V]):
     def clear(self) -> None:
         since = next(self._ticks)
         self._tombstones = _Tombstones(since), _Tombstones(since)  # The older, and the newer.
-        self._entries: OrderedDict[str, tuple[Moment, V]] = OrderedDict()
+        self._entries: OrderedDict[str, tuple[Moment, object, V]] = OrderedDict()
 
     def now(self) -> Moment:
         """Call this before asking the store, and pass the result to `insert`."""
         return Moment(self._clock.monotonic(), next(self._ticks))
 
-    def insert(self, entries: Iterable[tuple[str, V]], asked: Moment) -> None:
-        """Store entries, but for those that were deleted after they were `asked` for."""
+    def insert(self, entries: Iterable[tuple[str, V]], asked: Moment, owner: object = None) -> None:
+        """Store entries, but for those that were deleted after they were `asked` for.
+
+        Only a lookup for an equal `owner` finds them. A delete drops them for all.
+        """
         if not self._max_age:
             return
-        stored, fresh = self._entries, {key: (asked, value) for key, value in entries}
+        stored, fresh = self._entries, {key: (asked, owner, value) for key, value in entries}
         if asked.tick < self._tombstones[0].since:  # Their tombstones may be forgotten.
             return
         for key, entry in fresh.items():
@@ -72,16 +75,16 @@ class ExpiringLRUCache(Generic[V]):
             with suppress(KeyError):
                 stored.popitem(last=False)
 
-    def lookup(self, key: str, max_age: float | None = None) -> V | None:
+    def lookup(self, key: str, max_age: float | None = None, owner: object = None) -> V | None:
         """A live entry, or with `max_age` one that young. A hit renews recency, not age."""
         try:
-            asked, value = self._entries[key]
+            asked, its_owner, value = self._entries[key]
             self._entries.move_to_end(key)
         except KeyError:
             return None
         limit = self._max_age if max_age is None else max_age
         is_old = self._clock.monotonic() - asked.time > limit
-        return None if is_old or self._is_deleted(key, asked) else value
+        return None if is_old or its_owner != owner or self._is_deleted(key, asked) else value
 
     def lookup_or_compute(self, key: str, compute: Callable[[], V | None]) -> V | None:
         """A live entry, else a new one. None and errors are not stored.

@@ -46,8 +46,9 @@ def _shared_identity(client: Client) -> str:
 
 def cached_stat(client: Client, name: Name) -> FileStat | None:
     max_age = client.settings.stat_cache_max_age
-    entry = client.session.stats.lookup(cache_key(client, name), max_age) if max_age else None
-    return entry[1] if entry is not None and entry[0] == _identity(client) else None
+    if not max_age:
+        return None
+    return client.session.stats.lookup(cache_key(client, name), max_age, _identity(client))
 
 
 def stat_object(client: Client, name: Name, *, time: bool, details: bool) -> FileStat | None:
@@ -71,7 +72,7 @@ def remember_stats(
 ) -> None:
     """Keep what a listing or a stat has said of some keys."""
     start, identity = cache_key(client, bucket._replace(key="")), _identity(client)
-    client.session.stats.insert(((start + key, (identity, stat)) for key, stat in stats), asked)
+    client.session.stats.insert(((start + key, stat) for key, stat in stats), asked, identity)
     confirm_listed(client, bucket, stats, asked)
 
 
@@ -121,7 +122,7 @@ class Observation:
             client.session.stats.delete(self._key)
         else:
             stat = FileStat(version.size, UNKNOWN_TIME, False, version.version)
-            client.session.stats.insert([(self._key, (_identity(client), stat))], self._stats_asked)
+            client.session.stats.insert([(self._key, stat)], self._stats_asked, _identity(client))
 
 
 def forget(client: Client, name: Name) -> None:

@@ -19,7 +19,7 @@ class Session:
             settings.block_size, settings.max_bytes, settings.max_staleness, clock=clock
         )
         # Each entry names the identity that learnt it, and answers only for that one.
-        self.stats: ExpiringLRUCache[tuple[object, FileStat]] = ExpiringLRUCache(
+        self.stats: ExpiringLRUCache[FileStat] = ExpiringLRUCache(
             settings.stat_cache_max_age, settings.stat_cache_max_entries, clock
         )
         self.versions = self.cache.versions
