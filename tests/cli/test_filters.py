@@ -123,9 +123,9 @@ def test_a_pattern_that_would_not_spare_what_was_meant_is_refused(tffs, server, 
 
 
 def test_what_only_resembles_a_mistake_is_matched(tffs):
-    kept = dict.fromkeys(["d/d/f", "d/a,b", "d/{x,y}", "d/a|b$"], b"")
+    kept = dict.fromkeys(["d/d/f", "d/a,b", "d/{x,y}", "d/a|b$", "d/k[1]", "d/k1"], b"")
     write_local({**kept, "d/f": b""})
-    patterns = ["d/f", r"a\,b", "{x,y}", r"a\|b\$"]
+    patterns = ["d/f", r"a\,b", "{x,y}", "k[1]", r"a\|b\$"]
     tffs("rm", "-r", "d", *(f"--exclude={pattern}" for pattern in patterns))
     assert read_local() == kept
 

@@ -150,7 +150,7 @@ class Filtering(click.Command):
 
 
 def _meanings(text: str) -> list[str]:
-    """The gitignore patterns that `text` stands for. Braces match themselves too."""
+    """The gitignore patterns that `text` stands for. Braces and brackets match themselves too."""
     alternatives = without_braces(text)
     if _LIKE_A_REGEX.search(text):
         raise InvalidArgumentError(
@@ -165,7 +165,8 @@ def _meanings(text: str) -> list[str]:
         raise InvalidArgumentError(
             f"{text}; this looks like a list; repeat the option, or put '\\' before a literal ','"
         )
-    return [re.sub(r"^(!?)(\./+)+", r"\1/", each) for each in dict.fromkeys([*alternatives, text])]
+    meanings = dict.fromkeys([*alternatives, re.sub(r"(?<!\\)\[", r"\\[", text), text])
+    return [re.sub(r"^(!?)(\./+)+", r"\1/", each) for each in meanings]
 
 
 def _tails(top: Location) -> list[str]:

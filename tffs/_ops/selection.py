@@ -29,7 +29,8 @@ class Selection:
                     raise ValueError
             except ValueError:
                 raise InvalidArgumentError(
-                    f"{text!r}; this is no gitignore pattern; escape a leading '#' with '\\'"
+                    f"{text!r}; this is no gitignore pattern; write one such as '*.log', with "
+                    "'\\' before a leading '#'"
                 ) from None
             self._rules.append((include == pattern.include, pattern))  # "!" turns a rule round.
 
