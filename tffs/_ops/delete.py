@@ -31,7 +31,7 @@ from tffs._plugins.filesystem import FileSystem
 from tffs.errors import OpError
 
 _BATCH = 10_000
-# So many names in one directory are deleted in bulk, at the price of listing that directory.
+# From this many names in one directory, listing it and deleting in bulk is the cheaper way.
 _MANY_NAMES = 16
 
 
@@ -176,7 +176,7 @@ def remove_directories(report: Report, top: Location, names: Iterable[str], dry_
                 report.did("delete", top.child(name).path)
         return
     for location, error in delete_directories(top, names):
-        if error is None or means_absent(error):  # In a bucket it went with its last file.
+        if error is None or means_absent(error):  # A prefix vanishes with its last file.
             report.did("delete", location.path)
         elif not means_not_empty(error):
             report.fail(error)

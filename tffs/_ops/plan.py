@@ -94,7 +94,8 @@ class Tree:
             except OpError as error:
                 self._report.fail(error)
                 continue
-            if may_have_twins and not stat.length:  # Its directory may yet be listed.
+            # An empty file is a marker if a directory of the same name is listed later.
+            if may_have_twins and not stat.length:
                 empty_files.append(step)
             else:
                 yield step
@@ -109,7 +110,7 @@ class Tree:
 
     def directory_steps(self) -> Iterator[Step]:
         """Once `files` has ended: the directories that have to be made for their own sake."""
-        # In a bucket a directory comes with its files. With patterns it only comes with them.
+        # A bucket's files imply their directories, and patterns must not leave empty ones.
         all_of_them = not self.top.target.fs.implicit_directories and not self._selection
         for name in sorted(self.directories) if self._maxdepth is None else ():
             if self.is_empty(name):

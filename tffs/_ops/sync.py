@@ -145,7 +145,7 @@ class Sync(Copy):
 
     def _fits(self, step: Step) -> bool:
         """False, and the step is put aside, if the target has something of another kind."""
-        if self._target.fs.implicit_directories:  # There `a` and `a/` do not meet.
+        if self._target.fs.implicit_directories:  # A bucket can hold both `a` and `a/`.
             return True
         name = step.name
         in_the_way = [directory[:-1] for directory in ancestors(name)[1:]]
@@ -199,7 +199,8 @@ class Sync(Copy):
             for (path, _), error in zip(listed, errors, strict=True):
                 if error is None or means_absent(error):
                     self.report.did("delete", path)
-                elif isinstance(error, AbortedError):  # On a disk that ignores case, a new copy.
+                elif isinstance(error, AbortedError):
+                    # On a disk that ignores case, this sync may have just copied `A` onto `a`.
                     self.report.warn(f"{path}; it was written meanwhile, so it was not deleted")
                 else:
                     self.report.fail(error)

@@ -67,7 +67,7 @@ def _at_one_depth(
 
     def add(key: str, stat: FileStat | None) -> None:
         *parts, rest = key[len(base.key) :].split("/", len(segments))
-        is_inside = len(parts) == len(segments)  # Then the match is a directory that holds it.
+        is_inside = len(parts) == len(segments)  # The match is a directory above the key.
         parts = parts if is_inside else [*parts, rest]
         if len(parts) == len(segments) and all(map(Segment.takes, segments, parts)):
             path = pattern.base + "/".join(parts)

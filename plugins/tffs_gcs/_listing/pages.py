@@ -136,7 +136,8 @@ class Listing:
         if names and not (_is_within(min(names), part) and _is_within(max(names), part)):
             items = [item for item in items if _is_within(item["name"], part)]
         if names and names[0] == part.last_item and "versions" not in self._query:
-            items = [item for item in items if item["name"] != names[0]]  # Rewritten meanwhile.
+            # An object that was rewritten between two pages ends one and begins the next.
+            items = [item for item in items if item["name"] != names[0]]
         part.last_item = names[-1] if names else part.last_item
         fresh = [name for name in prefixes if name not in self._seen_prefixes]
         self._seen_prefixes.update(fresh)
