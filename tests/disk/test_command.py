@@ -71,6 +71,7 @@ def test_warm_says_when_reads_will_not_use_it(cache, data, monkeypatch, tmp_path
     status, _, error = cache("warm", "gs://b/d")
     assert (status, len(data_files(tmp_path / "tffs"))) == (0, len(data))
     assert f"set TFFS_CACHE_DIR={tmp_path / 'tffs'}" in error
+    assert "TFFS_CACHE_DIR" not in cache("warm", "gs://b/missing")[2]
 
 
 def test_info(cache, data, server, cache_dir):
@@ -128,3 +129,9 @@ def test_an_unusable_directory_is_named(cache, cache_dir):
     cache_dir.write_text("a file")
     status, _, error = cache("info")
     assert (status, error.split("; ")[0]) == (1, f"tffs: {cache_dir}")
+    assert "set TFFS_CACHE_DIR" in error
+
+
+def test_without_a_verb_it_shows_its_help(cache):
+    status, shown, _ = cache()
+    assert (status, "\n  verify " in shown) == (0, True)

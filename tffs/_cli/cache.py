@@ -30,12 +30,15 @@ _LARGEST = 10
 _VERIFIERS = 8
 
 
-@click.group()
-def cache() -> None:
+@click.group(invoke_without_command=True, subcommand_metavar="COMMAND [ARGS]...")
+@click.pass_context
+def cache(context: click.Context) -> None:
     """Look after the disk cache.
 
     It is in TFFS_CACHE_DIR, or else in the user's cache directory.
     """
+    if context.invoked_subcommand is None:
+        click.echo(context.get_help())
 
 
 @contextmanager
@@ -45,12 +48,17 @@ def _opened() -> Iterator[DiskCache]:
 
     disk = DiskCache(Demand(directory_at(settings.directory())), Clock())
     with translated(disk.directory.parent):
-        disk.directory.attach()
+        try:
+            disk.directory.attach()
+        except (FileExistsError, NotADirectoryError):
+            raise FailedPreconditionError(
+                f"{disk.directory.parent}; it is not a directory; set TFFS_CACHE_DIR to one"
+            ) from None
         yield disk
 
 
 def _sized(size: int) -> str:
-    return size_text(size, human=True)
+    return size_text(size, human=True) + "B" * (size < 1024)
 
 
 @cache.command()
@@ -84,7 +92,7 @@ def info(console: Console, everything: bool) -> None:
         },
         f"directory  {disk.directory.parent}",
         f"serves     {'all reads' if is_on else 'only local_path; TFFS_CACHE_DIR is not set'}",
-        f"size       {_sized(used)} of {_sized(limit)}, {_sized(pinned)} of it pinned",
+        f"size       {_sized(used)} of {_sized(limit)}, {_sized(pinned)} of it held by local_path",
         f"files      {len(stored)}",
         *(f"  {_sized(size):<8} {path}" for path, size in listed),
     )
@@ -121,7 +129,7 @@ def warm(context: click.Context, paths: options.Paths, recursive: bool) -> None:
             limit = _sized(limits(disk.directory, disk.size, sum(stored.values())).limit)
             cause = f"{lost} of the {len(warmed)} files did not fit into {limit}"
             raise ResourceExhaustedError(f"{disk.directory.parent}; {cause}; raise TFFS_CACHE_SIZE")
-    if settings.configured_directory() is None:
+    if warmed and settings.configured_directory() is None:
         console.warn(f"for all reads to use them, set TFFS_CACHE_DIR={disk.directory.parent}")
 
 
@@ -135,8 +143,8 @@ def _files_of(entry: Entry) -> list[Step]:
     return [Step(top.child(name), top, stat, name) for name, stat in files]
 
 
-def _warm(step: Step, disk: DiskCache, console: Console) -> str:
-    """Gives the name of the file's entry."""
+def _warm(step: Step, disk: DiskCache, console: Console) -> str | None:
+    """Gives the name of the file's entry, or None if others have already displaced it."""
     from tffs._disk import whole
 
     fs, path = step.source
@@ -149,10 +157,13 @@ def _warm(step: Step, disk: DiskCache, console: Console) -> str:
                 f"{path}; its store tells no version, so it cannot be cached; copy it instead"
             )
         entry.settle()  # It may be there already.
-        if not whole.fill(reader, entry, meter.advance):
+        is_whole = whole.fill(reader, entry, meter.advance)
+        if entry.is_refused:
             raise ResourceExhaustedError(
                 f"{path}; the cache has no room for it; raise TFFS_CACHE_SIZE, or free the disk"
             )
+    if not is_whole:
+        return None
     console.did("warm", path)
     return entry.name
 
