@@ -48,7 +48,8 @@ def job(clock, monkeypatch):
 def test_epochs_over_more_than_fits(job, order, times, cache_dir):
     epoch, names, shuffle = job(), list(range(times * FITTING)), random.Random(0).shuffle
     rates = []
-    for _ in range(8 if FULL_SIZE else 3):
+    # From the fourth epoch on, newcomers have been evicted twice, and might replace what hits.
+    for _ in range(5 if FULL_SIZE else 3):
         if order == "shuffled":
             shuffle(names)
         rates.append(epoch(names) * times)
