@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import sys
+import time
+
 import google_crc32c
 
 from tffs_gcs._settings import KIB
@@ -10,6 +13,14 @@ from tffs_gcs._settings import KIB
 _GATHERED_BYTES = 64 * KIB
 # From 1 MiB on google_crc32c gives up the GIL, which takes 5 ms to win back from a busy thread.
 _CHECKSUM_STEP = 512 * KIB
+_PROBE_SECONDS = 1e-4
+
+
+def is_gil_contended() -> bool:
+    """Whether another thread computes in Python, so that each call back to Python has to wait."""
+    start = time.monotonic()
+    time.sleep(_PROBE_SECONDS)
+    return time.monotonic() - start > max(sys.getswitchinterval(), 10 * _PROBE_SECONDS)
 
 
 class Pieces:
@@ -24,6 +35,9 @@ class Pieces:
         whole = b"".join(self._pieces)
         self._pieces = [whole]
         return whole
+
+    def is_one(self) -> bool:
+        return len(self._pieces) <= 1
 
     def add(self, data: bytes | memoryview) -> None:
         self._length += len(data)
