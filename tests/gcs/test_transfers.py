@@ -153,11 +153,11 @@ def test_no_more_parts_are_sent_than_the_pace_allows(monkeypatch):
 
 @pytest.mark.parametrize("is_contended", [False, True])
 def test_beside_a_busy_thread_no_python_runs_for_a_chunk(monkeypatch, is_contended):
-    size, gathered, gather = 256 << 10, [], libcurl._Gatherer.read
-    use_parts_of(monkeypatch, size)
+    gathered, gather = [], libcurl._Gatherer.read
+    use_parts_of(monkeypatch, PART)
     monkeypatch.setattr(multipart, "is_gil_contended", lambda: is_contended)
     monkeypatch.setattr(libcurl._Gatherer, "read", lambda *a: gathered.append(1) or gather(*a))
-    pieces = [bytes([number]) * (size // 3) for number in range(10)]
+    pieces = [bytes([number]) * (PART // 3) for number in range(5)]
     with Site() as site:
         site.client().write_whole(K, pieces)
         assert site.files() == {"k": b"".join(pieces)}
