@@ -7,7 +7,7 @@ from typing import Any
 from .clients import CHECKOUT, CLIENTS, PEERS, TUNED, TUNED_PEERS
 from .clients.base import KIB, MIB
 from .targets import NO_SLOWER, Json, best_peer, further_checks, median, ratio, verdict
-from .workloads import BUSY, MAIN, WITH_FILES, WORKLOADS
+from .workloads import BUSY, DISK, MAIN, WITH_CACHES, WITH_FILES, WORKLOADS
 
 _SINGLE = "†"
 
@@ -32,6 +32,7 @@ def sections(results: Json) -> dict[str, str]:
         "Costs, beside the best peer": _details(main, only_best=True) if main else "",
         "Seconds, with the peers tuned": _tuned(main),
         "Seconds, while Python is busy": _busy(races),
+        "Seconds, with a disk cache": _disk(races),
         "Against the other checkout": _checkout(races),
         "Further targets": _further(races),
         "Tuned settings": "\n".join(_settings(races)),
@@ -106,6 +107,16 @@ def _busy(races: Json) -> str:
         if name in BUSY
     ]
     return table(["Workload", *WITH_FILES], rows) if rows else ""
+
+
+def _disk(races: Json) -> str:
+    contenders, rows = (*WITH_CACHES, "gcsfs", "local"), []
+    for name, race in races.items():
+        if name in DISK:
+            fetched = median(race, "tffs", "bytes_read")
+            cells = [_seconds(race, contender) for contender in contenders]
+            rows.append([f"{name}: {DISK[name].title}", *cells, number(fetched and fetched / MIB)])
+    return table(["Workload", *contenders, "MiB that tffs fetched"], rows) if rows else ""
 
 
 def _checkout(races: Json) -> str:
