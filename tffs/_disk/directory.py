@@ -70,6 +70,8 @@ class Directory(ForkAware):
 
     def attach(self) -> None:
         """Make and open the directory, also after a cleaner."""
+        if self._has_ledger() and self._root.is_ours():
+            return
         if self._root.found_at(self.path) is None:
             self._root.replace(self._open_root())
         if not self._has_ledger():
@@ -215,9 +217,9 @@ class _Descriptor:
             facts = os.lstat(path)
         except FileNotFoundError:
             return None
-        return facts if _inode(facts) == self._inode and self._is_ours() else None
+        return facts if _inode(facts) == self._inode and self.is_ours() else None
 
-    def _is_ours(self) -> bool:
+    def is_ours(self) -> bool:
         """False also once the program has closed it, as a daemon closes all its descriptors."""
         try:
             return _inode(os.fstat(self.number)) == self._inode
@@ -226,7 +228,7 @@ class _Descriptor:
 
     def replace(self, descriptor: int) -> None:
         inode = _inode(os.fstat(descriptor))
-        if descriptor != self.number and self._is_ours():
+        if descriptor != self.number and self.is_ours():
             os.dup2(descriptor, self.number, inheritable=False)
             os.close(descriptor)
         else:

@@ -108,6 +108,7 @@ class _Window:
         self._room = 0
         self._filling = threading.Lock()
         self._has_news = False
+        self._has_met_unfilled = False  # Spares a loop over small files the search for one.
 
     def open(self, ticket: _Ticket) -> None:
         ticket.open()
@@ -116,6 +117,8 @@ class _Window:
             self._room = reader.ahead_limit // 2
             self.depth = max(1, min(_MAX_DEPTH, self._room // HELD_BYTES))
             ticket.is_filled = reader.size() <= HELD_BYTES and reader.prefetch(0)
+            if not ticket.is_filled:
+                self._has_met_unfilled = True
         if self.needs_filling():
             self.fill()
 
@@ -144,7 +147,8 @@ class _Window:
                     return
 
     def needs_filling(self) -> bool:
-        return any(t.reader is not None and not t.is_filled for t in self.tickets.copy())
+        tickets = self.tickets.copy() if self._has_met_unfilled else ()
+        return any(t.reader is not None and not t.is_filled for t in tickets)
 
 
 class _Prefetcher(Generic[P]):
