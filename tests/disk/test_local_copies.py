@@ -1,5 +1,6 @@
 """`tffs.local_path`, `tffs.as_file` and mapped regions."""
 
+import fcntl
 import gzip
 import mmap
 import os
@@ -55,6 +56,15 @@ def test_it_shares_its_download_with_reads(anew, model, traffic, cache_dir):
     assert anew().read_file(path).value == data
     assert traffic()[1] == len(data)
     assert os.path.samefile(copy, *data_files(cache_dir))
+
+
+def test_a_programs_own_lock_on_its_copy_costs_no_second_one(anew, server):
+    server.put("b", "k.h5", b"data")
+    anew()
+    with open(tffs.local_path("gs://b/k.h5"), "rb") as file:
+        fcntl.flock(file, fcntl.LOCK_SH)  # As HDF5 does.
+        with tffs.as_file("gs://b/k.h5") as second:
+            assert os.path.samefile(file.name, second)
 
 
 def test_a_copy_stays_the_same_and_the_next_is_new(anew, model, server):

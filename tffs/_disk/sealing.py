@@ -2,7 +2,8 @@
 
 The seal is the file's read-only mode, which does not stop root or a descriptor that is already
 open. So a writer holds a shared `flock` and only then looks at the mode, and whoever seals sets
-the mode and then waits until no writer has the lock.
+the mode and then waits until no writer has the lock. The lock is on the entry's head, because
+programs take locks of their own on the data, as HDF5 does.
 """
 
 from __future__ import annotations
@@ -22,29 +23,28 @@ def is_sealed(data: os.stat_result) -> bool:
     return not data.st_mode & stat.S_IWUSR
 
 
-def begin_writing(descriptor: int) -> bool:
-    """False if the file is sealed. Either way, `end_writing` must follow."""
-    return _try_lock(descriptor, fcntl.LOCK_SH) and not is_sealed(os.fstat(descriptor))
+def may_write(head_file: int, data_file: int) -> bool:
+    """If True, the data is not sealed before `release`."""
+    return _try_lock(head_file, fcntl.LOCK_SH) and not is_sealed(os.fstat(data_file))
 
 
-def end_writing(descriptor: int) -> None:
-    """Close the descriptor. That alone would leave the lock to a child forked meanwhile."""
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_UN)
-    finally:
-        os.close(descriptor)
-
-
-def seal(descriptor: int) -> bool:
+def seal(head_file: int, data_file: int) -> bool:
     """True once the bytes are final. False if a writer has stalled, and may yet change them."""
-    os.fchmod(descriptor, 0o400)
+    os.fchmod(data_file, 0o400)
     deadline = time.monotonic() + ledger.STALL_SECONDS
-    while not _try_lock(descriptor, fcntl.LOCK_EX):
+    while not _try_lock(head_file, fcntl.LOCK_EX):
         if time.monotonic() > deadline:
             return False
         Latch().wait(_LOOK_SECONDS)  # No system call waits for a file lock and can also time out.
-    fcntl.flock(descriptor, fcntl.LOCK_UN)
     return True
+
+
+def release(head_file: int) -> None:
+    """Unlock and close it. Closing alone would leave the lock to a child forked meanwhile."""
+    try:
+        fcntl.flock(head_file, fcntl.LOCK_UN)
+    finally:
+        os.close(head_file)
 
 
 def _try_lock(descriptor: int, kind: int) -> bool:
