@@ -9,6 +9,7 @@ from __future__ import annotations
 import errno
 import glob
 import io
+import os
 import shutil
 import tempfile
 import threading
@@ -21,6 +22,7 @@ from typing import IO, Any
 from fsspec import AbstractFileSystem
 from fsspec.archive import AbstractArchiveFileSystem
 from fsspec.asyn import AsyncFileSystem
+from fsspec.implementations.cached import CachingFileSystem
 from fsspec.implementations.dirfs import DirFileSystem
 from fsspec.implementations.memory import MemoryFileSystem
 from fsspec.spec import AbstractBufferedFile
@@ -55,7 +57,7 @@ _DISK_PROTOCOLS = {"file", "sftp", "smb", "hdfs"}
 _TIME_FIELDS = ("mtime", "LastModified", "last_modified", "created")
 _VERSION_FIELDS = ("generation", "ETag", "etag")
 # The option by which a driver replaces a file only if it is still at a version.
-_GUARD_OPTIONS = {"s3": "IfMatch", "gs": "if_generation_match"}
+_GUARD_OPTIONS = {"s3": "IfMatch", "gs": "if_generation_match", "abfs": "if_match"}
 _MEMORY_BYTES = 16 << 20
 
 
@@ -68,7 +70,19 @@ def _protocols(fs: Any) -> tuple[str, ...]:
     return (fs.protocol,) if isinstance(fs.protocol, str) else tuple(fs.protocol)
 
 
-class Store(ForkAware):
+class _Lock(ForkAware):
+    def __init__(self) -> None:
+        self._after_fork()
+        self._watch_forks()
+
+    def _after_fork(self) -> None:
+        self.held = threading.RLock()
+
+
+_MEMORY_LOCK = _Lock()  # Every memory filesystem of a process has the same files.
+
+
+class Store:
     """Its methods are those of `tffs.FileSystem`, and take whole paths too."""
 
     def __init__(self, fs: Any, cache: RamFileBlockCache) -> None:
@@ -76,7 +90,10 @@ class Store(ForkAware):
         self._cache = cache
         # Replaced after each change, so that no earlier prefetch stands for a later open.
         self._epoch = object()
-        inner = fs.fs if isinstance(fs, DirFileSystem) else fs
+        inner = fs
+        while isinstance(inner, DirFileSystem):
+            inner = inner.fs
+        self._driver = inner
         self._is_remote = bool(inner.async_impl)
         # The base class has the call, and refuses it.
         self._has_ranges = getattr(type(inner), "_cat_file", None) not in (
@@ -86,11 +103,11 @@ class Store(ForkAware):
         self._is_disk = not _DISK_PROTOCOLS.isdisjoint(_protocols(inner))
         self._is_archive = isinstance(inner, AbstractArchiveFileSystem)
         self._is_read_only = self._is_archive and getattr(inner, "mode", "r") == "r"
-        self._after_fork()
-        self._watch_forks()
+        self._turn = _MEMORY_LOCK if isinstance(inner, MemoryFileSystem) else _Lock()
 
-    def _after_fork(self) -> None:
-        self._lock = threading.RLock()
+    @property
+    def _lock(self) -> threading.RLock:
+        return self._turn.held
 
     def calling(self, path: str) -> translated:
         """Surrounds each use of `fs`. A blocking one may have a single connection or position."""
@@ -245,8 +262,17 @@ class Store(ForkAware):
 
     def _append(self, path: str, spool: IO[bytes], old: FileStat | None) -> None:
         """Without a true append the file is written again, unless another writer came between."""
+        protocols = _protocols(self._driver)
+        if isinstance(self._driver, CachingFileSystem):
+            self._append_past_cache(path, spool)
+            return
         if self._is_disk:
             self._upload(path, spool, "ab")
+            return
+        if "ftp" in protocols:  # Its files cannot append, but its connection can.
+            with self._changing(path):
+                spool.seek(0)
+                self._driver.ftp.storbinary(f"APPE {self._name_in_driver(path)}", spool)
             return
         if old is None:
             try:
@@ -254,9 +280,10 @@ class Store(ForkAware):
             except FileExistsError:
                 raise _rival_append(path) from None
             return
-        option = next((_GUARD_OPTIONS[p] for p in _protocols(self.fs) if p in _GUARD_OPTIONS), None)
+        option = next((_GUARD_OPTIONS[p] for p in protocols if p in _GUARD_OPTIONS), None)
         with translated(path), new_spool() as whole:
-            with closing(self.open_read(path)) as reader:
+            # Not by `open_read`: a prefetch may be old, and the cache's threads need our lock.
+            with closing(self._open_file(path, old)) as reader:
                 for chunk in read_chunks(reader):
                     whole.write(chunk)
             spool.seek(0)
@@ -272,12 +299,32 @@ class Store(ForkAware):
                     raise
                 raise _rival_append(path) from None
 
+    def _name_in_driver(self, path: str) -> str:
+        fs, name = self.fs, self.name(path)
+        while fs is not self._driver:
+            fs, name = fs.fs, fs._join(name)
+        return name
+
+    def _append_past_cache(self, path: str, spool: IO[bytes]) -> None:
+        """A cached copy may be old, and writing it back would undo what others wrote since."""
+        cache, name = self._driver, self._name_in_driver(path)
+        with self._changing(path):
+            Store(cache.fs, self._cache)._publish(
+                f"{split_scheme(path)[0]}://{name}", spool, "append"
+            )
+            cache.pop_from_cache(name)
+            if isinstance(copy := cache._check_file(name), str):  # simplecache keeps no record.
+                os.remove(copy)
+
     def _upload(self, path: str, spool: IO[bytes], mode: str, **options: object) -> None:
         name, size = self.name(path), spool.seek(0, io.SEEK_END)
         with self._changing(path):
             spool.seek(0)
             if self._is_remote and mode == "wb" and size <= _MEMORY_BYTES:  # One request.
                 self.fs.pipe_file(name, spool.read(), **options)
+                return
+            if "if_match" in options:  # Only this call of adlfs passes it on. It takes a stream.
+                self.fs.pipe_file(name, spool, length=size, **options)
                 return
             file = self._open_to_write(name, mode, options)
             try:

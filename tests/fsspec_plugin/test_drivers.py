@@ -7,7 +7,9 @@ import os
 import pickle
 import socket
 import ssl
+import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import fsspec
 import pytest
@@ -208,14 +210,58 @@ def test_memory_is_shared_with_fsspec_but_positions_are_not(env, memory):
     assert theirs.read(2) == b"23"
 
 
-def test_appends_from_many_threads_all_land(env):
+def test_appends_from_many_threads_all_land(env, memory, monkeypatch):
+    env.register_file_system("dir", DirFileSystem("/", memory)).raise_if_error()
+    original = MemoryFileSystem.cat_file
+
+    def yielding(*args):
+        time.sleep(1e-6)  # Lets another thread in.
+        return original(*args)
+
+    monkeypatch.setattr(MemoryFileSystem, "cat_file", yielding)
+
     def append(byte):
-        with env.new_appendable_file("memory://log").value as file:
+        with env.new_appendable_file("dir://log" if byte % 2 else "memory://log").value as file:
             file.append(bytes([byte])).raise_if_error()
 
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(append, range(200)))
     assert sorted(env.read_file("memory://log").value) == list(range(200))
+
+
+def append(env, path, data):
+    file = env.new_appendable_file(path).value
+    file.append(data).raise_if_error()
+    return file.close().code
+
+
+@pytest.mark.parametrize("cache", ["simplecache", "filecache"])
+def test_an_append_does_not_write_back_an_old_cached_copy(env, memory, tmp_path, cache):
+    cached = fsspec.filesystem(cache, fs=memory, cache_storage=str(tmp_path))
+    env.register_file_system("cached", cached).raise_if_error()
+    memory.pipe_file("/log", b"one,")
+    assert env.read_file("cached://log").value == b"one,"
+    memory.pipe_file("/log", b"one,rival,")
+    assert append(env, "cached://log", b"two,") == Code.OK
+    assert memory.cat_file("/log") == env.read_file("cached://log").value == b"one,rival,two,"
+
+
+def test_ftp_appends_on_the_server(env, store):
+    def storbinary(command, file):
+        store.objects[command.removeprefix("APPE ")] += b"rival," + file.read()
+
+    def info(self, path):
+        try:
+            return next(each for each in self.ls("") if each["name"] == path)
+        except StopIteration as error:
+            raise FileNotFoundError(path) from error
+
+    ftp = type("Ftp", (ObjectStore,), {"protocol": "ftp", "info": info})()
+    ftp.objects, ftp.ftp = store.objects, SimpleNamespace(storbinary=storbinary)
+    env.register_file_system("server", ftp).raise_if_error()
+    store.objects["log"] = b"one,"
+    assert append(env, "server://log", b"two,") == Code.OK
+    assert store.objects == {"log": b"one,rival,two,"}
 
 
 def test_links_are_deleted_and_never_followed(env, tmp_path):
@@ -258,6 +304,29 @@ def test_gcsfs_as_a_driver(env, server):
 class Versioned(ObjectStore):
     def ls(self, path, detail=True):
         return [{**f, "etag": hash(self.objects[f["name"]])} for f in super().ls(path)]
+
+
+class ResourceModifiedError(Exception):
+    status_code = 412
+
+
+class Azure(Versioned):
+    protocol = "abfs"
+    rival = b"rival,"
+
+    def pipe_file(self, path, value, length, if_match):
+        self.objects[path], self.rival = self.objects[path] + self.rival, b""
+        if if_match != str(self.info(path)["etag"]):
+            raise ResourceModifiedError
+        self.objects[path] = value.read(length)
+
+
+def test_an_append_through_adlfs_never_replaces_a_rivals(env):
+    store = Azure()
+    store.objects["log"] = b"one,"
+    env.register_file_system("az", store).raise_if_error()
+    assert [append(env, "az://log", b"two,") for _ in range(2)] == [Code.ABORTED, Code.OK]
+    assert store.objects == {"log": b"one,rival,two,"}
 
 
 @pytest.mark.parametrize(("driver", "fetched"), [(Versioned, 200_000), (ObjectStore, 0)])

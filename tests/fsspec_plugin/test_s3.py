@@ -4,6 +4,7 @@ import random
 import threading
 
 import pytest
+from fsspec.implementations.dirfs import DirFileSystem
 
 import tffs
 from tffs import Code, gfile
@@ -77,7 +78,10 @@ def test_an_overwrite_is_seen_by_an_open_and_aborts_a_handle(s3, env):
     assert stream() == DATA[::-1]
 
 
-def test_an_append_never_replaces_a_rivals(s3, env):
+@pytest.mark.parametrize("path", ["s3://bucket/log", "dir://log"])
+def test_an_append_never_replaces_a_rivals(s3, env, path):
+    env.register_file_system("dir", DirFileSystem("bucket", s3.rival)).raise_if_error()
+
     def rival_appends(method, start):
         if method == "PUT":
             s3.before = lambda method, start: None
@@ -86,7 +90,7 @@ def test_an_append_never_replaces_a_rivals(s3, env):
     s3.rival.pipe("bucket/log", b"one,")
     s3.before = rival_appends
     for code in (Code.ABORTED, Code.OK):
-        file = env.new_appendable_file("s3://bucket/log").value
+        file = env.new_appendable_file(path).value
         file.append(b"two,").raise_if_error()
         assert file.close().code == code
     assert s3.rival.cat("bucket/log") == b"one,rival,two,"
