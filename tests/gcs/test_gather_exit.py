@@ -44,10 +44,10 @@ def test_exit_by_an_exception_publishes_all_that_is_appended_until_the_end(serve
 @pytest.mark.parametrize("status", [403, 503])
 def test_a_failure_at_exit_goes_to_standard_error(server, status):
     server.inject(Fault.status(status), kind="insert", name="log", times=None)
-    program = "import logging; logging.disable(); append('abc'); append('d', 'other')"
+    program = "append('abc'); append('d', 'other')"
     done = run(APPEND, program, GCS_RETRY_CONFIG_MAX_RETRIES=0)
     assert done.stderr.startswith("tffs: appends were not saved: gs://b/log; 3 bytes")
-    assert f"HTTP {status}" in done.stderr
+    assert done.stderr.count(f"HTTP {status}") == 1
     assert server.names("b") == ["other"]
 
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import os
 import threading
 import weakref
 from collections.abc import Callable, Sequence
@@ -150,7 +151,9 @@ class Backlog(ForkAware):
         if not is_kept:
             del self.data[:count]
             self.start, self.last_loss = None, copy.copy(failure)
-            log.error("%s", failure)  # The next call may be far off, or swallow the error.
+            # The next call may be far off, or swallow the error. An exit prints it by itself.
+            if log.hasHandlers() or not has_exit_begun():
+                log.error("%s", failure)
         return copy.copy(failure)
 
 
@@ -222,6 +225,7 @@ _kept: set[Backlog] = set()
 _warned: weakref.WeakSet[Session] = weakref.WeakSet()
 _thread = _ThreadState()
 _timer = _Timer()
+_exiting_pid = 0
 
 
 def backlog_of(client: Client, name: Name, open_writer: Callable[[], Writer]) -> Backlog:
@@ -248,6 +252,15 @@ def backlogs() -> list[Backlog]:
 def can_wait() -> bool:
     """False within a publication, and in a finalizer on a thread that a publication needs."""
     return not (_thread.is_publishing or this_thread.serves_io)
+
+
+def begin_exit() -> None:
+    global _exiting_pid
+    _exiting_pid = os.getpid()
+
+
+def has_exit_begun() -> bool:
+    return _exiting_pid == os.getpid()
 
 
 def publish(chosen: Sequence[Backlog]) -> OpError | None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import signal
 import sys
 import threading
@@ -10,12 +9,10 @@ import threading
 from tffs.plugin import call_at_exit
 from tffs_gcs._write import gather
 
-_finished_pid = 0
-
 
 def has_passed() -> bool:
     """Whether the last publication has begun, so that a later append must publish itself."""
-    return _finished_pid == os.getpid() or sys.is_finalizing()
+    return gather.has_exit_begun() or sys.is_finalizing()
 
 
 def prepare() -> bool:
@@ -50,8 +47,7 @@ def _finish_and_die(number: int, _frame: object) -> None:
 
 
 def _finish() -> None:
-    global _finished_pid
-    _finished_pid = os.getpid()
+    gather.begin_exit()
     backlogs = gather.backlogs()
     has_waited = False
     try:
