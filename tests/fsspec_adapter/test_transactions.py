@@ -1,9 +1,13 @@
+import _thread
 import asyncio
 import contextvars
 import gc
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from functools import partial
+from multiprocessing.pool import ThreadPool
 
 import fsspec
 import pytest
@@ -133,14 +137,76 @@ def test_work_that_carries_the_context_belongs_to_the_transaction(any_fs, caplog
     assert (any_fs.ls("b"), caplog.text) == ([], "")
 
 
-def test_a_pool_hears_that_its_files_went_with_a_failed_transaction(any_fs, caplog):
+@pytest.mark.parametrize("make_pool", [ThreadPoolExecutor, ThreadPool])
+def test_a_pool_that_ends_inside_a_failed_transaction_fails_with_it(any_fs, make_pool):
+    with pytest.raises(KeyError), any_fs.transaction, make_pool(1) as pool:
+        list(pool.map(any_fs.pipe, [{"b/one": b"", "b/two": b""}]))
+        raise KeyError
+    assert any_fs.ls("b") == []
+
+
+@pytest.mark.parametrize("fails_at", ["the body", "the commit"])
+def test_a_pool_that_outlives_a_failed_transaction_keeps_its_files(any_fs, caplog, fails_at):
     with ThreadPoolExecutor(1) as pool:
-        with pytest.raises(KeyError), any_fs.transaction:
-            pool.submit(any_fs.pipe, "b/finished", b"").result()
+        with pytest.raises((KeyError, FileExistsError)), any_fs.transaction:
+            any_fs.pipe("b/taken", b"mine", mode="create")
+            pool.submit(any_fs.pipe, {"b/one": b"", "b/two": b""}).result()
             unfinished = pool.submit(any_fs.open, "b/unfinished", "wb").result()
+            in_a_thread(lambda: any_fs.pipe("b/taken", b""))
+            if fails_at == "the body":
+                raise KeyError
+        pool.submit(unfinished.close).result()
+    names = ["b/one", "b/taken", "b/two", "b/unfinished"]
+    assert any_fs.cat("b", recursive=True) == dict.fromkeys(names, b"")
+    assert "b/one is kept" in caplog.text
+
+
+@contextmanager
+def beside_a_failing_transaction(fs):
+    begun, done = threading.Event(), threading.Event()
+
+    def fail():
+        with suppress(KeyError), fs.transaction:
+            begun.set()
+            done.wait(60)
             raise KeyError
-        assert isinstance(pool.submit(unfinished.close).exception(), AbortedError)
-    assert any_fs.ls("b") == [] and "b/finished" in caplog.text
+
+    thread = threading.Thread(target=fail)
+    thread.start()
+    begun.wait(60)
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+
+
+@pytest.mark.parametrize("make_pool", [ThreadPoolExecutor, ThreadPool])
+def test_a_strangers_new_pool_is_no_part_of_a_transaction(any_fs, make_pool):
+    with beside_a_failing_transaction(any_fs), make_pool(1) as pool:
+        list(pool.map(any_fs.touch, ["b/k"]))
+        assert any_fs.ls("b") == ["b/k"]
+    assert any_fs.ls("b") == ["b/k"]
+
+
+def test_nor_is_a_thread_that_python_did_not_start(any_fs):
+    done = threading.Event()
+    with beside_a_failing_transaction(any_fs):
+        _thread.start_new_thread(lambda: (any_fs.touch("b/k"), done.set()), ())
+        assert done.wait(60)
+    assert any_fs.ls("b") == ["b/k"]
+
+
+def test_pyarrows_threads_work_for_the_thread_that_calls_it(gs):
+    dataset = pytest.importorskip("pyarrow.dataset")
+    table = pytest.importorskip("pyarrow").table({"day": [1, 2], "x": [3, 4]})
+    write = partial(dataset.write_dataset, table, format="csv", partitioning=["day"], filesystem=gs)
+    with pytest.raises(KeyError), gs.transaction:
+        write("b/failed")
+        raise KeyError
+    with beside_a_failing_transaction(gs):
+        write("b/kept")
+    assert gs.find("b") == ["b/kept/1/part-0.csv", "b/kept/2/part-0.csv"]
 
 
 def test_a_signal_handler_is_no_part_of_the_transaction_it_interrupts(any_fs):

@@ -84,11 +84,7 @@ def test_a_file_left_open_is_not_lost(server, mode, ending):
     names = NAMES if mode == "w" else NAMES[:-1]
     put_old(server, names)
     scripts.output_of(IMPORTS, WRITERS, f"files = writers({mode!r})", WRITE, ending)
-    saved = contents(server)
-    if "collect" in ending:  # Python may close the gzip layer before the text layer above it.
-        names = [name for name in names if name != "text.gz"]
-        del saved["text.gz"]
-    assert saved == dict.fromkeys(names, b"new" if mode == "w" else b"oldnew")
+    assert contents(server) == dict.fromkeys(names, b"new" if mode == "w" else b"oldnew")
 
 
 @pytest.mark.parametrize("parts", [True, False])
@@ -104,6 +100,16 @@ def test_a_large_file_left_open_is_not_lost(server, parts):
     scripts.output_of(IMPORTS, script)
     data = random.Random(0).randbytes(LARGE)
     assert contents(server) == {"k": data, "k.gz": data, "log": b"old" + data}
+
+
+def test_a_tar_stream_left_open_is_not_lost(server):
+    script = """
+        import tarfile
+        archive = tarfile.open(fileobj=fs.open("b/k.gz", "wb"), mode="w|gz")
+        archive.addfile(tarfile.TarInfo("member"))
+    """
+    scripts.output_of(IMPORTS, script)
+    assert contents(server)["k.gz"].startswith(b"member")
 
 
 def test_an_exit_handler_that_runs_after_tffss_can_still_write(server):

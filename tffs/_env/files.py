@@ -104,7 +104,7 @@ class WritableFile(SavedAtExit):
         """Publish the file. Closing again gives the same status."""
         status = attempt(self._file.close).status  # Waits for another thread's close.
         if self._file.closed and self._close_status is OK:
-            self._close_status = status
+            self._close_status = status_from(self._file.withheld) if self._file.withheld else status
         return self._close_status if self._file.closed else status
 
     def abort(self) -> Status:

@@ -5,16 +5,15 @@ from __future__ import annotations
 import atexit
 import functools
 import gc
-import io
 import os
 import sys
 import threading
-import weakref
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
 from tffs._files.callers import is_failure
+from tffs._files.wrappers import Layer, by_parts, expect_wrappers, files, stack_on, streams_among
 
 _ENTRY_POINTS = ("<module>", "_run_module_as_main")
 
@@ -42,11 +41,12 @@ def has_crashed() -> bool:
     return _crashed
 
 
-class SavedAtExit:
+class SavedAtExit(Layer):
     """One of our files. At exit the gzip, text or zip wrappers around it are closed first."""
 
     def _save_at_exit(self) -> None:
-        _files[id(self)] = self
+        files[id(self)] = self
+        expect_wrappers()
         _watch_child()
 
     def _before_exit(self) -> bool:
@@ -57,20 +57,19 @@ class SavedAtExit:
         """Called when the wrappers are closed."""
 
 
-_files: weakref.WeakValueDictionary[int, SavedAtExit] = weakref.WeakValueDictionary()
-
-
 def report_loss(error: BaseException) -> None:
     print(f"tffs: a file that was left open could not be saved: {error}", file=sys.stderr)
 
 
 def _save_open_files() -> None:
-    found: list[Any] = [reference() for reference in _files.valuerefs()]
-    files = [file for file in found if file is not None and not file.closed]
-    if not files:
+    """Left to themselves, wrappers would close in any order, and when imports no longer work."""
+    found: list[Any] = [reference() for reference in files.valuerefs()]
+    unclosed = [file for file in found if file is not None and not file.closed]
+    if not unclosed:
         return
-    wrapper_of, in_use = _wrappers(), _held_by_other_threads()
-    stacks = [_stack(file, wrapper_of) for file in files]
+    gc.unfreeze()  # Frozen objects are not listed.
+    wrapper_of, in_use = by_parts(streams_among(gc.get_objects())), _held_by_other_threads()
+    stacks = [stack_on(file, wrapper_of) for file in unclosed]
     outer_layers = {id(layer) for stack in stacks for layer in stack[1:]}
     for file, *wrappers in stacks:
         # A daemon thread that is still writing has not finished its file.
@@ -89,32 +88,6 @@ def _save(file: SavedAtExit, wrappers: list[Any]) -> None:
                 is_wanted = False
                 report_loss(error)
     file._at_exit()
-
-
-def _wrappers() -> dict[int, Any]:
-    """Each stream that closes itself when dropped, under the id of every object that it holds.
-
-    Left to themselves they would do so in any order, and when imports no longer work.
-    """
-    zip_file = getattr(sys.modules.get("zipfile"), "ZipFile", SavedAtExit)
-    # The C bases, because the abstract classes are slow to ask about every object there is.
-    kinds = (*io.BufferedIOBase.__bases__[:1], *io.TextIOBase.__bases__[:1], zip_file, SavedAtExit)
-    gc.unfreeze()  # Frozen objects are not listed.
-    return {
-        id(part): stream
-        for stream in gc.get_objects()
-        if issubclass(type(stream), kinds)
-        for part in (*gc.get_referents(stream), *getattr(stream, "__dict__", {}).values())
-    }
-
-
-def _stack(file: SavedAtExit, wrapper_of: dict[int, Any]) -> list[Any]:
-    layers: dict[int, Any] = {}
-    layer: Any = file
-    while layer is not None and id(layer) not in layers:
-        layers[id(layer)] = layer
-        layer = wrapper_of.get(id(layer))
-    return list(layers.values())
 
 
 def _held_by_other_threads() -> set[int]:

@@ -6,6 +6,7 @@ import errno
 import io
 import sys
 import threading
+import weakref
 from collections import deque
 from collections.abc import Callable
 from types import TracebackType
@@ -13,8 +14,15 @@ from typing import TYPE_CHECKING, TypeVar
 
 from tffs._base.fork import ForkAware
 from tffs._base.os_errors import errno_error
-from tffs._files.callers import handled_failure, is_cleaning_up, is_failure, is_leaving_failed_with
+from tffs._files.callers import (
+    failed_exit,
+    handled_failure,
+    is_cleaning_up,
+    is_failure,
+    outside_caller,
+)
 from tffs._files.exit import SavedAtExit, has_crashed, report_loss
+from tffs._files.wrappers import after_collection, expect_wrappers, note_gzip_file, watch_tar_file
 from tffs._plugins.filesystem import FileSystem
 from tffs._plugins.handles import WriteMode, Writer
 from tffs.errors import AbortedError, OpError
@@ -40,6 +48,13 @@ class OutputFile(io.BufferedIOBase, ForkAware, SavedAtExit):
     _in_with = False
     _close_waits = False  # Closed, but the end of its `with` decides on publishing.
     _cut_short = False  # A wrapper ended its stream after a failure, and left the file open.
+    _cut_at: int | None = None  # The same by an unknown wrapper, unless more bytes follow these.
+    _report_begun_at: object = None  # The call that wrote the first bytes, if after a failure.
+    _is_new = True  # Nothing was written yet.
+    _was_published = False
+    _is_wrapper_known = False
+    withheld: OpError | None = None
+    """Why `close` returned without publishing, if an unknown wrapper called it."""
     _inherited = False
     _failure: tuple[type[OpError], str] | None = None
     _interrupted = False  # The failure was a signal handler's exception, not the store's.
@@ -60,6 +75,8 @@ class OutputFile(io.BufferedIOBase, ForkAware, SavedAtExit):
         self.mode = _MODE_LETTERS[mode]
         self._write_mode = mode
         self._handling_at_open = handled_failure()
+        # The collector clears a reference that has a callback before it finalizes anything.
+        self._unless_collected = weakref.ref(self, id)
         self._reset_turns()
         self._watch_forks()
         self._save_at_exit()
@@ -76,14 +93,22 @@ class OutputFile(io.BufferedIOBase, ForkAware, SavedAtExit):
         return True
 
     def tell(self) -> int:
+        if self._is_new:
+            watch_tar_file(self._note_failure)
         return self._position
 
     def write(self, data: ReadableBuffer, /) -> int:
         chunk = data if type(data) is bytes else memoryview(data).tobytes()
         if self._closed or self._close_waits:
             raise self._closed_error()
-        if sys.exc_info()[1] is not None and self._may_be_failing() and is_leaving_failed_with():
-            self._cut_short = True
+        if sys.exc_info()[1] is not None:
+            self._note_failure(len(chunk))
+        if self._is_new:
+            self._is_new = False
+            note_gzip_file()
+            expect_wrappers()
+        if self._unless_collected() is None and not self._is_wrapper_known:
+            self._warn_of_late_wrapper()
         self._in_turn(self._write, chunk)
         return len(chunk)
 
@@ -125,6 +150,14 @@ class OutputFile(io.BufferedIOBase, ForkAware, SavedAtExit):
             self.close()
 
     def __del__(self) -> None:
+        if self._writer is None:
+            self._finalized = True
+        elif self._unless_collected() is None and not sys.is_finalizing():
+            after_collection(self._finalize)  # A wrapper may still have bytes for it.
+        else:
+            self._finalize()
+
+    def _finalize(self) -> None:
         self._finalized = True
         if self._writer is not None:
             self._drop()
@@ -196,6 +229,7 @@ class OutputFile(io.BufferedIOBase, ForkAware, SavedAtExit):
         except BaseException as error:
             self._fail(error)
             raise
+        self._was_published = True
 
     def _close(self) -> None:
         if self._closed:
@@ -205,9 +239,14 @@ class OutputFile(io.BufferedIOBase, ForkAware, SavedAtExit):
             if self._in_with and self._all_or_nothing:
                 self._close_waits = True
                 return
-            if not self._in_with and is_leaving_failed_with():
-                self._abort()
-                return
+            if not self._in_with and (leaving := failed_exit()):
+                if leaving.is_known:
+                    self._abort()
+                    return
+                # A wrapper in C writes what it held back and closes in one call of the program.
+                if self._would_replace and self._report_begun_at in (None, _place_of_call()):
+                    self._withhold()
+                    return
         self._finish()
 
     def _finish(self) -> None:
@@ -258,6 +297,31 @@ class OutputFile(io.BufferedIOBase, ForkAware, SavedAtExit):
     def _may_be_failing(self) -> bool:
         return self._all_or_nothing and self._failed_since_open()
 
+    @property
+    def _would_replace(self) -> bool:
+        """Whether giving up saves the old file. Otherwise it only loses bytes."""
+        return self._all_or_nothing and not self._was_published
+
+    def _note_failure(self, size: int = 0) -> None:
+        """Note if a wrapper is about to write `size` bytes because an exception leaves it."""
+        if not self._may_be_failing() or (leaving := failed_exit()) is None:
+            return
+        if leaving.is_known:
+            self._cut_short = True
+        elif leaving.is_ending_stream:
+            self._cut_at = self._position + size
+        elif self._is_new:  # An `__exit__` that writes a whole file means to store it.
+            self._report_begun_at = _place_of_call()
+
+    def _withhold(self) -> None:
+        """Abort on the guess that an unknown `__exit__` only cleans up, and say so."""
+        self.withheld = AbortedError(
+            f"{self.name}; it was not stored, because an exception left the `with` block that was "
+            "writing it; to keep such a file, close it in an `except` or `finally` block"
+        )
+        self._abort()
+        _log_error(str(self.withheld))
+
     def _is_doomed(self) -> bool:
         return self._all_or_nothing and has_crashed()
 
@@ -285,6 +349,17 @@ class OutputFile(io.BufferedIOBase, ForkAware, SavedAtExit):
         # The upload, or the buffer, is the parent's to finish.
         self._writer, self._inherited = None, True
 
+    def _note_wrapper(self) -> None:
+        self._is_wrapper_known = True
+
+    def _warn_of_late_wrapper(self) -> None:
+        """The wrapper came too long after the open to be found, so another may be around it."""
+        self._is_wrapper_known = True
+        _log_error(
+            f"{self.name}; it may lack its last bytes, because the garbage collector closed its "
+            "wrappers in an order of its own; close the outermost one yourself"
+        )
+
     def _before_exit(self) -> bool:
         if self._writer is None and (self._inherited or self._failure is not None):
             if self._interrupted and not self._inherited and not has_crashed():
@@ -305,6 +380,9 @@ class OutputFile(io.BufferedIOBase, ForkAware, SavedAtExit):
         if self._cut_short or self._is_doomed():
             self._fail(AbortedError("an exception cut it short, and nobody closed it"))
             return
+        if self._cut_at == self._position and self._would_replace:
+            self._withhold()
+            return
         writer, self._writer = self._writer, None
         if writer is None:
             return
@@ -313,3 +391,14 @@ class OutputFile(io.BufferedIOBase, ForkAware, SavedAtExit):
         except OpError as error:
             self._fail(error)
             report_loss(error)
+
+
+def _place_of_call() -> object:
+    frame = outside_caller()[1]
+    return frame.f_code, frame.f_lasti
+
+
+def _log_error(message: str) -> None:
+    import logging  # Slow to import, and seldom needed.
+
+    logging.getLogger("tffs").error(message)

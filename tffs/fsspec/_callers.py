@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import signal
-import threading
 from collections.abc import Iterator
 from itertools import takewhile
 from types import FrameType
 
-from tffs._files.callers import callers, handled_failure, is_leaving_failed_with
+from tffs._files.callers import callers, failed_exit
 
 _CACHES = "fsspec.implementations.cached"
 _MAKERS_OF_PARENTS = {("fsspec.core", "open_files"), ("fsspec.mapping", "__setitem__")}
@@ -27,7 +25,7 @@ def is_making_parents() -> bool:
 
 def is_committing_failed_write() -> bool:
     """Whether simplecache or filecache uploads a file because an exception leaves its `with`."""
-    if handled_failure() is None or not is_leaving_failed_with():
+    if (leaving := failed_exit()) is None or not leaving.is_known:
         return False
     return any(
         module == _CACHES and frame.f_code.co_name in ("commit", "commit_many")
@@ -59,13 +57,3 @@ def key_of_cached_blocks() -> str | None:
             key: str | None = frame.f_locals.get("detail", {}).get("uid")
             return key
     return None
-
-
-def is_in_signal_handler() -> bool:
-    if threading.current_thread() is not threading.main_thread():
-        return False
-    handlers = filter(callable, map(signal.getsignal, signal.valid_signals()))
-    # A handler is a function, a method, a partial, or an object with `__call__`.
-    functions = [f for h in handlers for f in (getattr(h, "func", h), type(h).__call__)]
-    codes = {getattr(function, "__code__", None) for function in functions}
-    return any(frame.f_code in codes for _, frame in callers())

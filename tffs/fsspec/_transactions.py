@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import logging
 import os
+import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
-from types import TracebackType
-from typing import IO
+from types import FrameType, TracebackType
+from typing import IO, Any
 
 import fsspec.transaction
 
-from tffs._files.callers import is_failure
+from tffs._files.callers import callers, frames_from, has_signal_handler, is_failure
 from tffs._files.spool import SpoolWriter
 from tffs._ops.location import Location
 from tffs._ops.transfer import pour
 from tffs._plugins.handles import WriteMode, Writer
 from tffs.errors import AbortedError
-from tffs.fsspec._callers import is_in_signal_handler
 from tffs.fsspec._writing import WriteFile
 
 # Dask, zarr and `asyncio.to_thread` carry this into the threads that work for their caller.
@@ -42,13 +43,13 @@ class Transactions:
             return None
         if own := self.own():
             return own
-        if is_in_signal_handler():
+        if _is_in_signal_handler():
             return None
         running = [each for each in self.running.copy().values() if each.process == os.getpid()]
         for each in reversed(_in_context.get()):
             if each in running:
                 return each
-        helped = [each for each in running if each.may_own(threading.current_thread())]
+        helped = [share for each in running if (share := each.share_of_helper())]
         # With several candidates, one's failure could take the other's file with it.
         return helped[0] if len(helped) == 1 else None
 
@@ -69,22 +70,35 @@ class Transaction(fsspec.transaction.Transaction):  # type: ignore[misc]
         self._lock = threading.RLock()  # Orders `add` on other threads against `complete`.
         self._committed: bool | None = None
         self._older_threads: list[threading.Thread] = []
-        self._guessed: list[WriteFile] = []  # Files whose threads were only taken for helpers.
+        self._pool_of: dict[WriteFile, object] = {}  # For the files that a thread pool wrote.
 
-    def may_own(self, thread: threading.Thread) -> bool:
-        """Whether a thread is a native library's, or in a pool that began work after `start`."""
-        if thread.name.startswith("Dummy-"):  # As `threading` names those it did not start.
-            return True
-        pool = _pool_of(thread)
-        return pool is not None and pool not in map(_pool_of, self._older_threads)
+    def share_of_helper(self) -> Transaction | None:
+        """What the calling thread joins, if it works for this one without carrying its context.
 
-    def add(self, file: WriteFile) -> None:
+        That is a thread of pyarrow while no other than the transaction's is calling pyarrow, or a
+        worker of a pool that was idle before `start` and that the transaction's thread holds.
+        """
+        stacks = sys._current_frames()
+        if _is_started_by_pyarrow(stacks.get(threading.get_ident())):
+            users = [thread for thread, top in stacks.items() if _is_calling_pyarrow(top)]
+            return self if users == [self._thread.ident] else None
+        queue = _queue_of_worker(threading.current_thread())
+        if queue is None or queue in map(_queue_of_worker, self._older_threads):
+            return None
+        for module, frame in frames_from(stacks.get(self._thread.ident or 0)):
+            if module not in _POOL_MODULES:  # There it may be using a pool that others share.
+                for value in list(frame.f_locals.values()):
+                    if _queue_of_pool(value) is queue:
+                        return _PoolShare(self, value)
+        return None
+
+    def add(self, file: WriteFile, pool: object = None) -> None:
         """Defer a file to the end. If the end came while it was being written, it shares that."""
         with self._lock:
             if self._committed is None:
                 self.files.append(file)
-                if threading.current_thread() is not self._thread and self not in _in_context.get():
-                    self._guessed.append(file)
+                if pool is not None:
+                    self._pool_of[file] = pool
                 return
         if self._committed:
             if file.closed:
@@ -109,16 +123,20 @@ class Transaction(fsspec.transaction.Transaction):  # type: ignore[misc]
         self._running.pop(self._owner, None)
         with self._lock:
             self._committed, self._older_threads = commit, []
-            guessed, self._guessed = self._guessed, []
+            pool_of, self._pool_of = self._pool_of, {}
         try:
-            if self.fs is not None:
-                super().complete(commit)
+            while commit and self.files:
+                self.files[0].commit()
+                self.files.popleft()
         finally:
-            if lost := [file.name for file in guessed if not file.autocommit]:
-                logging.getLogger("tffs").error(
-                    "a transaction failed, so what its thread pool wrote was not stored: %s",
-                    ", ".join(lost),
-                )
+            try:
+                # A pool that outlives the transaction may have worked for other threads too.
+                for file in [each for each in self.files if _takes_work(pool_of.get(each))]:
+                    self.files.remove(file)
+                    _store_alone(file)
+            finally:
+                if self.fs is not None:
+                    super().complete(commit=False)
 
     def __exit__(
         self,
@@ -131,16 +149,67 @@ class Transaction(fsspec.transaction.Transaction):  # type: ignore[misc]
             self.complete(commit=not is_failure(error))
 
 
+class _PoolShare(Transaction):
+    """Adds files to a transaction in the name of a pool, from whichever thread uploads them."""
+
+    def __init__(self, whole: Transaction, pool: object) -> None:
+        self._whole, self._pool = whole, pool
+
+    def add(self, file: WriteFile, pool: object = None) -> None:
+        self._whole.add(file, self._pool)
+
+
+def _store_alone(file: WriteFile) -> None:
+    log = logging.getLogger("tffs")
+    try:
+        file.commit()
+    except OSError as error:
+        log.error("a file that waited for another thread's transaction is lost: %s", error)
+    else:
+        log.warning(
+            "%s is kept although a transaction failed, because the thread pool that wrote it is "
+            "still running; to make it part of the transaction, shut the pool down inside that",
+            file.name,
+        )
+
+
+def _is_in_signal_handler() -> bool:
+    return has_signal_handler(frame for _, frame in callers())
+
+
 def _owner() -> object:
     """A signal handler, which may save a last checkpoint, is no part of what it interrupts."""
-    return threading.current_thread(), is_in_signal_handler()
+    return threading.current_thread(), _is_in_signal_handler()
 
 
-def _pool_of(thread: threading.Thread) -> object:
-    """What the workers of one standard thread pool have in common, or None for other threads."""
-    target, arguments = getattr(thread, "_target", None), getattr(thread, "_args", ())
-    is_worker = getattr(target, "__module__", None) in _POOL_MODULES
-    return arguments[0] if is_worker and arguments else None
+def _is_started_by_pyarrow(top: FrameType | None) -> bool:
+    return [module for module, _ in frames_from(top)][-1:] == ["pyarrow.fs"]
+
+
+def _is_calling_pyarrow(top: FrameType) -> bool:
+    is_inside = any(module.startswith("pyarrow.") for module, _ in frames_from(top))
+    return is_inside and not _is_started_by_pyarrow(top)
+
+
+def _queue_of_worker(thread: threading.Thread) -> object:
+    """Where a worker of a standard thread pool gets its jobs, or None for other threads."""
+    if getattr(getattr(thread, "_target", None), "__module__", None) not in _POOL_MODULES:
+        return None
+    return next((each for each in getattr(thread, "_args", ()) if hasattr(each, "put")), None)
+
+
+def _queue_of_pool(value: Any) -> object:
+    if issubclass(type(value), ThreadPoolExecutor):
+        return vars(value).get("_work_queue")
+    if issubclass(type(value), getattr(sys.modules.get("multiprocessing.pool"), "ThreadPool", ())):
+        return vars(value).get("_inqueue")
+    return None
+
+
+def _takes_work(pool: Any) -> bool:
+    if isinstance(pool, ThreadPoolExecutor):
+        return not pool._shutdown
+    return pool is not None and pool._state == "RUN"
 
 
 def deferred_writer(target: Location, mode: WriteMode) -> Writer:

@@ -194,11 +194,15 @@ class GFile(SavedAtExit):
             raise PermissionDeniedError(self._about("File isn't open for writing"))
         return self._output if self._output.is_used else self._output.opened()
 
-    def write(self, file_content: str | ReadableBuffer) -> None:
-        """Write bytes, or a `str` as UTF-8, in any mode."""
-        self._writer().write(
+    def write(self, file_content: str | ReadableBuffer) -> int | None:
+        """Write bytes, or a `str` as UTF-8, in any mode. As in TensorFlow it returns None.
+
+        A memoryview gets its length, since `io.BufferedWriter` would otherwise send it again.
+        """
+        count = self._writer().write(
             file_content.encode() if isinstance(file_content, str) else file_content
         )
+        return count if type(file_content) is memoryview else None
 
     def flush(self) -> None:
         """Publish what was written so far."""
@@ -238,6 +242,10 @@ class GFile(SavedAtExit):
         self._close_input()
         if self._output is not None:
             self._output.__exit__(kind, error, traceback)
+
+    def _note_wrapper(self) -> None:
+        if self._output is not None:
+            self._output._note_wrapper()
 
     def _about(self, cause: str) -> str:
         return f"{os.fsdecode(self._name)}; {cause}"
