@@ -34,11 +34,13 @@ from tffs.errors import (
     NotFoundError,
     OpError,
     PermissionDeniedError,
+    UnauthenticatedError,
     UnimplementedError,
 )
 from tffs.plugin import (
     DIRECTORY,
     BytesReader,
+    FileVersion,
     ForkAware,
     RamFileBlockCache,
     RangeSource,
@@ -59,6 +61,8 @@ _VERSION_FIELDS = ("generation", "ETag", "etag")
 # The option by which a driver replaces a file only if it is still at a version.
 _GUARD_OPTIONS = {"s3": "IfMatch", "gs": "if_generation_match", "abfs": "if_match"}
 _MEMORY_BYTES = 16 << 20
+# A driver does not tell whose credentials it uses, so only this process and its forks share them.
+_IDENTITY = os.urandom(16).hex()
 
 
 def new_spool() -> IO[bytes]:
@@ -193,15 +197,20 @@ class Store:
         return opened if isinstance(opened, Reader) else self._cache.open(opened)
 
     def _open(self, path: str) -> Reader | RangeSource:
-        stat, name, look = self.stat_file(path), self.name(path), partial(self._stat, path)
+        name, look = self.name(path), partial(self._stat, path)
         # The options tell two endpoints apart, and are the same in another process.
         key = (
             f"{tokenize(_protocols(self.fs), self.fs.storage_args, self.fs.storage_options)}/{name}"
         )
+        last, is_current = self._cache.versions.last(key, _IDENTITY, max_age=0)
+        if last and is_current:  # The caller has just listed it, as `local_path` does.
+            stat = FileStat(last.size, 0, False, last.version)
+        else:
+            stat = self._stat_to_open(path, key)
         if "s3" in _protocols(self.fs) and self._is_remote and stat.version:
             open_file = partial(self.fs.open, name, "rb", cache_type="none")
             return S3Source(path, key, stat, open_file, self.calling)
-        if self._is_remote and self._has_ranges and stat.length:
+        if is_current or (self._is_remote and self._has_ranges and stat.length):
             return DriverSource(path, key, stat, partial(self._read_range, path), look)
         reader = self._open_file(path, stat)
         if stat.version is None or reader.size() != stat.length:
@@ -209,6 +218,18 @@ class Store:
         source = DriverSource(path, key, stat, lambda a, b: reader.read(a, b - a), look)
         source.concurrency = 1
         return source
+
+    def _stat_to_open(self, path: str, key: str) -> FileStat:
+        versions = self._cache.versions
+        asked = versions.now()
+        try:
+            stat = self.stat_file(path)
+        except (PermissionDeniedError, UnauthenticatedError):
+            versions.forget(key)  # No listing may now stand for this check.
+            raise
+        if stat.version:
+            versions.confirm(key, _IDENTITY, FileVersion(stat.version, stat.length), asked)
+        return stat
 
     def _read_range(self, path: str, start: int, end: int) -> bytes:
         with self.calling(path):

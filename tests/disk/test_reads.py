@@ -285,6 +285,38 @@ def test_an_fsspec_store_is_cached_only_under_a_version(anew, noise, monkeypatch
         assert Path(tffs.local_path("tagged:///k")).read_bytes() == data
 
 
+def test_a_second_copy_from_an_fsspec_store_asks_for_no_file(anew, noise, monkeypatch):
+    monkeypatch.setattr(Tagged, "store", {})
+    Tagged().pipe(files := {"/d/a": noise(MIB), "/d/b": b"old"})
+    info, asked, denied = Tagged.info, [], []
+
+    def noted_info(self, path, **options):
+        asked.append(path)
+        if path in denied:
+            raise PermissionError(path)
+        return info(self, path)
+
+    def ls(self, path, detail):
+        return [info(self, name) for name in self.store]
+
+    def copy():
+        asked.clear()
+        anew().register_file_system("tagged", Tagged()).raise_if_error()
+        top = Path(tffs.local_path("tagged:///d"))
+        assert {name: (top / name[-1]).read_bytes() for name in files} == files
+        return {*asked} & {*files}
+
+    monkeypatch.setattr(Tagged, "info", noted_info)
+    monkeypatch.setattr(Tagged, "ls", ls)
+    assert [copy(), copy()] == [{*files}, set()]
+    Tagged().pipe(files := {**files, "/d/b": b"new"})
+    assert copy() == {"/d/b"}
+    denied.append("/d/a")
+    assert tffs.Env.default().read_file("tagged:///d/a").status.code == Code.PERMISSION_DENIED
+    with pytest.raises(PermissionError):
+        copy()
+
+
 def test_a_plugin_gets_the_tier_by_using_the_engine(tmp_path, monkeypatch, noise, cache_dir):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "examples/tffs-sqlite")
     module, database = importlib.import_module("tffs_sqlite"), str(tmp_path / "db")
