@@ -112,6 +112,12 @@ def test_gzip_encoded_objects_are_decoded(door, read, server, content, always_in
     assert read("k") == read("k") == content
 
 
+def test_damage_on_the_way_does_not_give_an_encoded_object_its_stored_size(door, server):
+    server.put("b", "k", gzip.compress(TEXT), content_encoding="gzip")
+    damage = server.inject(Fault.flip_reply_bit(), kind="read", times=5)
+    assert door.size("k") == len(TEXT) and damage.fired
+
+
 def test_positions_in_a_gzip_encoded_object_are_decoded_ones(door, fs, server):
     server.put("b", "k", gzip.compress(TEXT), content_encoding="gzip")
     with door.open("k", "rb") as file:

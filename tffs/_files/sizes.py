@@ -9,7 +9,7 @@ from tffs._plugins.handles import FileStat
 from tffs.errors import AbortedError, DataLossError, PermissionDeniedError
 
 _REMEMBERED = 4096
-_RETRIES_IF_REPLACED = 5
+_RETRIES = 5
 _decoded_sizes: dict[tuple[object, ...], int] = {}
 
 
@@ -20,20 +20,19 @@ def as_read(fs: FileSystem, path: str, stat: FileStat) -> FileStat:
     """
     if not stat.is_encoded:
         return stat
-    for _ in range(_RETRIES_IF_REPLACED):
-        with suppress(AbortedError):
-            return _decoded(fs, path, stat)
-    return _decoded(fs, path, stat)
+    with suppress(PermissionDeniedError, DataLossError):
+        for _ in range(_RETRIES):
+            with suppress(AbortedError, DataLossError):  # Replaced, or damaged on the way.
+                return _decoded(fs, path, stat)
+        return _decoded(fs, path, stat)
+    return stat
 
 
 def _decoded(fs: FileSystem, path: str, stat: FileStat) -> FileStat:
     key = path, *stat[:4], stat.crc32c
     if (size := _decoded_sizes.get(key)) is None:
-        try:
-            with closing(fs.open_read(path)) as reader:
-                size = reader.size()
-        except (DataLossError, PermissionDeniedError):
-            return stat
+        with closing(fs.open_read(path)) as reader:
+            size = reader.size()
         if len(_decoded_sizes) >= _REMEMBERED:
             _decoded_sizes.clear()
         if stat.version is not None and reader.version == stat.version:
