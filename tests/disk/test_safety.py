@@ -235,10 +235,12 @@ def test_a_disk_that_does_not_work_costs_one_warning(anew, data, fail, caplog, c
     assert str(cache_dir) in warning
 
 
-@pytest.mark.parametrize("stalled_in", ["flock", "pwrite"])
+@pytest.mark.parametrize(
+    ("stalled_in", "loses_head"), [("flock", False), ("pwrite", False), ("pwrite", True)]
+)
 @pytest.mark.parametrize("read", ["local_path", "region"])
 def test_a_late_writer_of_damaged_bytes_cannot_change_a_copy(
-    server, anew, data, fail, monkeypatch, stalled_in, read
+    server, anew, data, fail, monkeypatch, cache_dir, stalled_in, loses_head, read
 ):
     monkeypatch.setattr(ledger, "STALL_SECONDS", 0)
     monkeypatch.setattr(directory, "_TURN_SECONDS", 0)
@@ -249,6 +251,8 @@ def test_a_late_writer_of_damaged_bytes_cannot_change_a_copy(
         is_due = name == "flock" or (name == "pwrite" and len(arguments[1]) >= 64 * KIB)
         if is_due and name == stalled_in and not copies:
             copies.append(None)
+            if loses_head:
+                data_files(cache_dir)[0].with_suffix("").unlink()
             copies[0] = READS[read](env) if read == "region" else Path(tffs.local_path(PATH))
 
     fail(copy_meanwhile)

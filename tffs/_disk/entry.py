@@ -249,7 +249,7 @@ class Entry:
             if missing or not data:
                 self._write_blocks(descriptor, missing, view, blocks.start * BLOCK)
         finally:
-            sealing.release(descriptor)
+            os.close(descriptor)
         return True
 
     def _write_blocks(
@@ -262,7 +262,7 @@ class Entry:
                 return  # Another process has just completed it.
             raise
         try:
-            for run in missing if sealing.may_write(head_file, descriptor) else ():
+            for run in missing if sealing.begin_writing(descriptor) else ():
                 start, stop = self.bytes_of(run)
                 part = view[start - at : stop - at]
                 if os.pwrite(descriptor, part, start) < len(part):
@@ -271,17 +271,7 @@ class Entry:
                 os.pwrite(head_file, slots, _slot_at(run))
                 self.cache.counts["disk_bytes_written"] += len(part)
         finally:
-            os.close(descriptor)
-
-    def seal(self, data_file: int) -> bool:
-        """Make the open data file final, and say whether it is."""
-        with self.cache:
-            descriptor = self._directory.open(self.name, os.O_RDONLY)
-            try:
-                return sealing.seal(descriptor, data_file)
-            finally:
-                sealing.release(descriptor)
-        return False
+            sealing.end_writing(descriptor)
 
     def settle(self) -> None:
         """Spare it the trial of a newcomer, because the user has asked for it to be cached."""

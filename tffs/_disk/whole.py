@@ -12,7 +12,7 @@ from io import FileIO
 import google_crc32c
 
 from tffs._disk.entry import Entry
-from tffs._disk.sealing import is_sealed
+from tffs._disk.sealing import is_sealed, seal
 from tffs._plugins.filesystem import FileSystem
 from tffs._plugins.handles import Reader, read_slice
 from tffs._read.buffers import MIB
@@ -105,7 +105,7 @@ def _seal_if_true(reader: SourceReader, entry: Entry, file: FileIO) -> bool:
     expected = entry.mapped_checksum()
     if expected is None or reader.find_crc32c() not in (expected, None):
         return False
-    if os.fstat(file.fileno()).st_size != entry.record.size or not entry.seal(file.fileno()):
+    if os.fstat(file.fileno()).st_size != entry.record.size or not seal(file.fileno()):
         return False
     crc = length = 0
     while data := file.read(MIB):
