@@ -197,6 +197,8 @@ def check_transfer(trace, job, stale):
     if has_failed:
         has_flip = trace.met("flip_request_bit", "flip_reply_bit")
         has_cause = trace.outage or trace.contested or has_flip or job.may_fail
+        if not job.overwrites:  # As for any create, a file that is there may have replaced ours.
+            has_cause = has_cause or any(Code.UNKNOWN in presence(trace, dst) for dst in sources)
         assert has_cause, f"nothing explains a failed transfer: {trace.outcome}"
         return
     after = trace.states[-1]
