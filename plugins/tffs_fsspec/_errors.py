@@ -75,7 +75,8 @@ class translated:
 def _true_cause(error: BaseException) -> BaseException:
     """Some filesystems raise FileNotFoundError *from* a denial, an outage or a bug."""
     while isinstance(error, FileNotFoundError) and (cause := error.__cause__) is not None:
-        if isinstance(cause, LookupError) or not (_is_builtin(cause) or _known_class(cause)):
+        is_missing_key = isinstance(cause, LookupError | StopIteration)
+        if is_missing_key or not (_is_builtin(cause) or _known_class(cause)):
             break  # A missing key, or a library's own word for absence.
         error = cause
     return error

@@ -260,6 +260,7 @@ def test_ftp_appends_on_the_server(env, store):
     ftp.objects, ftp.ftp = store.objects, SimpleNamespace(storbinary=storbinary)
     env.register_file_system("server", ftp).raise_if_error()
     store.objects["log"] = b"one,"
+    assert env.path_exists("server://missing").code == Code.NOT_FOUND
     assert append(env, "server://log", b"two,") == Code.OK
     assert store.objects == {"log": b"one,rival,two,"}
 
