@@ -13,7 +13,7 @@ from types import FrameType
 from typing import Any
 
 from tffs._files.callers import is_failure
-from tffs._files.wrappers import Layer, by_parts, expect_wrappers, files, stack_on, streams_among
+from tffs._files.wrappers import Layer, by_parts, expect_wrappers, files, stack_on, streams_in
 
 _ENTRY_POINTS = ("<module>", "_run_module_as_main")
 
@@ -68,7 +68,7 @@ def _save_open_files() -> None:
     if not unclosed:
         return
     gc.unfreeze()  # Frozen objects are not listed.
-    wrapper_of, in_use = by_parts(streams_among(gc.get_objects())), _held_by_other_threads()
+    wrapper_of, in_use = by_parts(streams_in(None)), _held_by_other_threads()
     stacks = [stack_on(file, wrapper_of) for file in unclosed]
     outer_layers = {id(layer) for stack in stacks for layer in stack[1:]}
     for file, *wrappers in stacks:

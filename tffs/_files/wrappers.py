@@ -15,7 +15,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterable
 from functools import partial
-from itertools import pairwise
+from itertools import chain, compress, pairwise, repeat, tee
 from typing import Any, Literal
 
 from tffs._files.callers import callers, outside_caller
@@ -44,8 +44,13 @@ _waiting: list[Callable[[], None]] = []
 os.register_at_fork(after_in_child=_waiting.clear)
 
 
-def streams_among(objects: Iterable[Any]) -> list[Any]:
-    """Those that close themselves when dropped."""
+def streams_in(*generations: int | None) -> list[Any]:
+    """The objects that close themselves when dropped. None stands for all generations."""
+    # All in one C call: a thread that ran while we held its half-built tuple would fail.
+    return list(_only_streams(chain.from_iterable(map(gc.get_objects, generations))))
+
+
+def _only_streams(objects: Iterable[Any]) -> Iterable[Any]:
     kinds = (
         Layer,
         # The C bases, because the abstract classes are slow to ask about every object there is.
@@ -54,7 +59,8 @@ def streams_among(objects: Iterable[Any]) -> list[Any]:
         getattr(sys.modules.get("zipfile"), "ZipFile", Layer),
         getattr(sys.modules.get("tarfile"), "_Stream", Layer),
     )
-    return [each for each in objects if issubclass(type(each), kinds)]
+    objects, asked = tee(objects)
+    return compress(objects, map(issubclass, map(type, asked), repeat(kinds)))
 
 
 def by_parts(streams: Iterable[Any]) -> dict[int, Any]:
@@ -98,12 +104,11 @@ def _search(phase: _Phase, info: dict[str, int]) -> None:
     for _ in range(8):  # Other threads run meanwhile, and may open, wrap and drop a file.
         opens = _opens
         if files:
-            new = gc.get_objects(0)
-            _left_to_search -= min(len(new), 1000)  # Any number may date from before the open.
+            # Any number of the new objects may date from before the open.
+            _left_to_search -= min(gc.get_count()[0] + 1, 1000)
             # What other threads made during an earlier search may have aged unseen.
-            if info["generation"] or _left_to_search <= 0:
-                new += gc.get_objects(1)
-            _put_in_order(streams_among(new))
+            is_thorough = info["generation"] > 0 or _left_to_search <= 0
+            _put_in_order(streams_in(0, 1) if is_thorough else streams_in(0))
         # It must not stay: Python swallows a KeyboardInterrupt that arrives in a callback.
         if not is_leaving and (not files or _left_to_search <= 0):
             is_leaving = True
@@ -167,24 +172,34 @@ def _keep(part: object, owner: object) -> None:
 
 
 def _mend_gzip_file(stream: object) -> None:
-    """A newer `GzipFile` has a buffer that reaches it by a weak reference.
+    """Since Python 3.12 a `GzipFile` has a buffer, which must be able to reach it to the end.
 
-    The collector clears that before it closes the file, which then cannot empty its buffer.
+    A weak reference, as in later releases, is cleared before the collector closes the file. A
+    strong one, as in earlier ones, would let `_keep` keep the file itself.
     """
     if not isinstance(stream, getattr(sys.modules.get("gzip"), "GzipFile", ())):
         return
     buffer = getattr(stream, "_buffer", None)
     sink: Any = getattr(buffer, "raw", None)
-    if isinstance(owner := getattr(sink, "gzip_file", None), weakref.ref):
-        sink.gzip_file = partial(_closing_owner, owner, id(stream))
+    if hasattr(sink, "gzip_file") and not isinstance(sink.gzip_file, _GzipLink):
         _keep(buffer, stream)
+        sink.gzip_file = _GzipLink(stream)
 
 
-def _closing_owner(owner: Callable[[], object], key: int) -> object:
-    if (alive := owner()) is not None:
-        return alive
-    selves = (frame.f_locals.get("self") for module, frame in callers() if module == "gzip")
-    return next((each for each in selves if id(each) == key), None)
+class _GzipLink:
+    """Stands for either reference. Once the weak one is cleared, the file is among the callers."""
+
+    def __init__(self, stream: object) -> None:
+        self._reference, self._id = weakref.ref(stream), id(stream)
+
+    def __call__(self) -> Any:
+        if (alive := self._reference()) is not None:
+            return alive
+        selves = (frame.f_locals.get("self") for module, frame in callers() if module == "gzip")
+        return next((each for each in selves if id(each) == self._id), None)
+
+    def _write_raw(self, data: object) -> Any:
+        return self()._write_raw(data)
 
 
 class _Borrowed:
