@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from tffs.errors import AbortedError
+from tffs.errors import AbortedError, DataLossError
 from tffs_fakes import Fault, Quirks
 from tffs_gcs import GcsFileSystem
 
@@ -116,6 +116,21 @@ def test_damage_on_the_way_does_not_give_an_encoded_object_its_stored_size(door,
     server.put("b", "k", gzip.compress(TEXT), content_encoding="gzip")
     damage = server.inject(Fault.flip_reply_bit(), kind="read", times=5)
     assert door.size("k") == len(TEXT) and damage.fired
+
+
+@pytest.mark.parametrize("content", [TEXT, random.Random(0).randbytes(MIB)], ids=["text", "noise"])
+def test_lasting_damage_is_an_error_and_not_a_size(door, server, content):
+    server.put("b", "k", gzip.compress(content), content_encoding="gzip")
+    server.inject(Fault.flip_reply_bit(), kind="read", times=None)
+    with pytest.raises(DataLossError):
+        door.size("k")
+
+
+def test_an_object_that_does_not_decode_has_its_stored_size_and_no_contents(fs, server):
+    server.put("b", "k", cut := gzip.compress(TEXT)[:-100], content_encoding="gzip")
+    with fs.open("b/k") as file, pytest.raises(DataLossError, match="does not decode"):
+        assert file.size == fs.size("b/k") == len(cut)
+        file.read(file.size)
 
 
 def test_positions_in_a_gzip_encoded_object_are_decoded_ones(door, fs, server):

@@ -20,7 +20,7 @@ def as_read(fs: FileSystem, path: str, stat: FileStat) -> FileStat:
     """
     if not stat.is_encoded:
         return stat
-    with suppress(PermissionDeniedError, DataLossError):
+    with suppress(PermissionDeniedError):
         for _ in range(_RETRIES):
             with suppress(AbortedError, DataLossError):  # Replaced, or damaged on the way.
                 return _decoded(fs, path, stat)

@@ -14,6 +14,8 @@ from tffs.errors import DataLossError
 from tffs.plugin import ForkAware, InputFile
 from tffs_gcs._settings import MIB
 
+_DECODING_ERRORS = (gzip.BadGzipFile, EOFError, zlib.error)
+
 
 class GzipReader(Reader, ForkAware):
     """Decodes forward, in bounded memory. A read behind the last one starts from the top."""
@@ -24,6 +26,7 @@ class GzipReader(Reader, ForkAware):
         self._discard_cached = discard_cached
         self._path = path
         self._size: int | None = None
+        self._why_no_gzip: str | None = None
         self._after_fork()
         self._watch_forks()
 
@@ -32,13 +35,16 @@ class GzipReader(Reader, ForkAware):
         self._restart()
 
     def _restart(self) -> None:
-        self._decoder = gzip.GzipFile(fileobj=InputFile(self._stored, self._path), mode="rb")
+        self._input = InputFile(self._stored, self._path)
+        self._decoder = gzip.GzipFile(fileobj=self._input, mode="rb")
         # The last bytes decoded, because a buffered file steps back a little now and then.
         self._tail = b""
 
     def read(self, offset: int, n: int) -> bytes:
         result = io.BytesIO()
         with self._decoding():
+            if self._why_no_gzip is not None:  # Its size would make a part of it seem the whole.
+                raise gzip.BadGzipFile(self._why_no_gzip)
             behind = self._decoder.tell() - offset
             if 0 < behind <= len(self._tail):
                 result.write(self._tail[-behind:][:n])
@@ -52,10 +58,16 @@ class GzipReader(Reader, ForkAware):
         return result.getvalue()
 
     def size(self) -> int:
+        """The stored size if the object does not decode, so that it can still be handled."""
         if self._size is None:
             with self._decoding():
                 self._tail = b""
-                self._size = self._decoder.seek(0, io.SEEK_END)
+                try:
+                    self._size = self._decoder.seek(0, io.SEEK_END)
+                except _DECODING_ERRORS as error:
+                    while self._input.read(MIB):  # At the end, damage on the way raises.
+                        pass
+                    self._why_no_gzip, self._size = str(error), self._stored.size()
         return self._size
 
     def size_hint(self) -> int:
@@ -69,7 +81,7 @@ class GzipReader(Reader, ForkAware):
         with self._lock:
             try:
                 yield
-            except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            except _DECODING_ERRORS as error:
                 self._restart()
                 self._discard_cached()
                 raise DataLossError(
