@@ -99,6 +99,28 @@ def test_objects_that_always_fail_do_not_fail_the_others(bad, workers):
         assert {type(outcome) for outcome in outcomes[:bad]} == {errors.UnavailableError}
 
 
+def test_one_late_failure_is_no_slow_outage():
+    """The second call's first reply comes when the first call has run out of retries."""
+    with site_of(4) as site:
+        fs, has_given_up, may_go_on = site.client(), threading.Event(), threading.Event()
+        is_held = threading.Event()
+        hold = Fault.call(lambda: (is_held.set(), has_given_up.wait(30)))
+        site.server.inject(hold, name=NAMES[1])
+        site.server.inject(Fault.status(503), when=lambda r: r.name in NAMES[:2], times=None)
+
+        def stat(path):
+            if path == PATHS[0]:
+                is_held.wait(30)
+            outcome = returning_errors(fs.stat)(path)
+            if path == PATHS[0]:
+                has_given_up.set()
+                may_go_on.wait(30)
+            may_go_on.set()
+            return isinstance(outcome, errors.UnavailableError)
+
+        assert parallel_map(stat, PATHS[:4], 2) == [True, True, False, False]
+
+
 def test_a_hot_name_does_not_hold_up_the_others(monkeypatch):
     with site_of(200) as site:
         fs, done, rest_is_done = site.client(), [], threading.Event()

@@ -28,7 +28,7 @@ _retry_log.addHandler(logging.NullHandler())
 _jitter = random.SystemRandom()
 _GIVE_UP_SECONDS = 600
 # Where failures are timeouts, a bulk call cannot afford to try many more names after the first.
-_SECONDS_AFTER_OTHERS = 15
+_SLOW_RETRY_SECONDS = 7
 _WARN_AFTER_SECONDS = 3
 _CONFLICT_RETRIES = 200
 _MAX_CONFLICT_DELAY = 0.5
@@ -147,7 +147,7 @@ class _Backoff:
         self._settings = settings
         self._clock = clock
         self._path = path
-        self._started = started
+        self._started = self._failed_at = started
         self._health = Health(settings.endpoint, path, changes)
         self._failures: Counter[int | None] = Counter()
         # The spell that this call came upon, and how many others it had already defeated.
@@ -164,7 +164,7 @@ class _Backoff:
         """What waits until the next attempt, or None if there is to be none."""
         self._failures[failure.retries] += 1
         count, now = self._failures[failure.retries], self._clock.monotonic()
-        spent = now - self._started
+        spent, since_last, self._failed_at = now - self._started, now - self._failed_at, now
         is_over = count > self._limit(failure, at_most) or spent > _GIVE_UP_SECONDS
         delay, cause = self._delay(failure, count), str(failure)
 
@@ -178,7 +178,7 @@ class _Backoff:
         spell = self._health.failed(now)
         # Once others have been through the whole schedule, one retry is a fair try.
         others = self._given_up_before if spell is self._found and count > 1 else 0
-        is_too_slow = others > 0 and spent > _SECONDS_AFTER_OTHERS
+        is_too_slow = others > 0 and since_last > _SLOW_RETRY_SECONDS
         if is_over or is_too_slow or others > 1:
             spell.give_up(count - 1, cause, CALLS_GIVEN_UP if is_too_slow else weight)
             return None
