@@ -76,6 +76,18 @@ def test_nothing_goes_back_in_time(env, server, before):
     assert env.read_file(next(iterator)).value == b"new"
 
 
+def test_nor_does_an_old_answer_that_comes_late(env, server):
+    paths, is_held, may_answer = stock(server, 2), threading.Event(), threading.Event()
+    server.inject(Fault.call(lambda: (is_held.set(), may_answer.wait(30)), after=True), name="f1")
+    iterator = tffs.prefetch(paths)
+    next(iterator)
+    assert is_held.wait(30)
+    server.put("b", "f1", b"new")
+    assert env.read_file(paths[1]).value == b"new"
+    may_answer.set()
+    assert env.read_file(next(iterator)).value == b"new"
+
+
 def test_another_identity_asks_for_itself(env, server, traffic):
     iterator = tffs.prefetch(stock(server, 1))
     assert fsspec.filesystem("tfgs", token="other").cat(next(iterator)) == b"0"

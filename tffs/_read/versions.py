@@ -24,6 +24,8 @@ class _Seen(NamedTuple):
     record: FileVersion
     identity: str
     asked: float
+    answered: int = 0
+    """The tick at which this process had the store's answer."""
 
 
 class Versions:
@@ -73,7 +75,11 @@ class Versions:
 
     def confirm(self, key: str, identity: str, record: FileVersion, asked: Moment) -> None:
         """Note that `identity` has opened this version, by a request made at `asked`."""
-        self._seen.insert([(key, _Seen(record, identity, asked.time))], asked)
+        answered, other = self.now().tick, self._seen.lookup(key)
+        if other and other.answered > asked.tick and other.record.version != record.version:
+            self._seen.delete(key)  # The two requests overlapped, so either answer may be older.
+            return
+        self._seen.insert([(key, _Seen(record, identity, asked.time, answered))], asked)
         if (catalog := self._tier.current()) and (asker := self._asker(key, record)):
             catalog.confirm(key, record, asker)
 
