@@ -67,7 +67,9 @@ def test_the_error_says_when_no_descriptor_is_left(stocked):
                 os.close(descriptor)
     """
     lines = scripts.output_of(FEW_DESCRIPTORS, script).splitlines()
-    assert ["gs://b/0" in line and "ulimit -n" in line for line in lines] == [True] * 3
+    # Whether three are enough depends on the version of libcurl.
+    errors = lines[:2] if lines[2] == "Status(OK)" else lines
+    assert all("gs://b/0" in line and "ulimit -n" in line for line in errors), lines
 
 
 @pytest.mark.parametrize("used_before", [False, True])
