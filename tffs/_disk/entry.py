@@ -93,8 +93,11 @@ class Entry:
 
     # Reading
 
-    def read(self, offset: int, end: int, seen: Prefix) -> tuple[bytes, Prefix] | None:
-        """The bytes if all are here, and `seen` carried on over their blocks if those follow it."""
+    def read(self, offset: int, end: int, seen: Prefix) -> tuple[bytes, bytes, Prefix] | None:
+        """The bytes if all are here, and the rest of their last block.
+
+        The third result is `seen`, carried on over their blocks if those follow it.
+        """
         blocks = self.blocks_of(offset, end)
         start, stop = self.bytes_of(blocks)
         with self.cache:
@@ -118,11 +121,11 @@ class Entry:
             if len(data) == end - offset and crc == checksums.carried_on(seed, crcs, stop - start):
                 self.count_hits(len(blocks), len(data))
                 if not start <= seen[0] < stop or seen[0] % BLOCK:
-                    return data, seen
+                    return data, after, seen
                 if seen[0] > start:
                     ahead = crcs[(seen[0] - start) // BLOCK :]
                     crc = checksums.carried_on(seen[1], ahead, stop - seen[0])
-                return data, (stop, crc)
+                return data, after, (stop, crc)
         self._recent = 0, []
         return None
 

@@ -74,6 +74,8 @@ class SourceReader(Reader):
         end = min(offset + n, self._size)
         start, held = self._held
         if start <= offset and end <= start + len(held):
+            if not offset and end:  # A new pass, which is checked anew.
+                self._seen = 0, 0
             return bytes(held[offset - start : end - start])
         if self._corrupt:
             raise self._data_loss()
@@ -141,7 +143,10 @@ class SourceReader(Reader):
         before = self._checked(self._seen if offset else (0, 0), start, held)
         if (found := entry.read(offset, stop, before)) is None:
             return None
-        data, seen = found
+        data, after, seen = found
+        # The checksum has already passed over the held bytes, so only those may be served.
+        if start <= offset < start + len(held) and not data.startswith(held[offset - start :]):
+            return None
         if seen == before:
             self._checked(before, offset, data)
         elif self._source.has_crc32c:
@@ -149,6 +154,8 @@ class SourceReader(Reader):
         self._last_end = end
         if stop > end:
             self._held = offset, data
+        elif after:
+            self._held = end, after
         return data[: end - offset]
 
     def _read(self, offset: int, end: int) -> bytes:
@@ -204,7 +211,9 @@ class SourceReader(Reader):
         block_size = self._store.block_size
         is_used_up = offset <= start and end == start + len(view)
         if len(view) <= (block_size if is_used_up else max(block_size, HELD_BYTES)):
-            self._held = start, view
+            # The bytes that the checksum has passed over may have been another copy.
+            first = offset if start < self._seen[0] <= offset else start
+            self._held = first, view[first - start :]
             return start + len(view)
         # A copy, because a view would keep the whole extent alive after its eviction.
         step = HELD_BYTES if more else min(block_size, HELD_BYTES)
