@@ -119,7 +119,7 @@ class Entry:
             crc = google_crc32c.extend(google_crc32c.extend(seed, before) if before else seed, data)
             crc = google_crc32c.extend(crc, after) if after else crc
             if len(data) == end - offset and crc == checksums.carried_on(seed, crcs, stop - start):
-                self.count_hits(len(blocks), len(data))
+                self.count_hits(len(blocks), len(data) + len(after))
                 if not start <= seen[0] < stop or seen[0] % BLOCK:
                     return data, after, seen
                 if seen[0] > start:
