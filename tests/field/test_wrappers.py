@@ -279,6 +279,14 @@ def test_nor_does_a_zip_file_over_a_buffer(door, server):
     assert zipfile.ZipFile(io.BytesIO(stored(server))).read("member") == b"new"
 
 
+def test_nor_does_a_tar_stream_over_a_buffer(door, server):
+    cycle = [tarfile.open(fileobj=io.BufferedWriter(door.open("k", "wb")), mode="w|gz")]  # noqa: SIM115
+    cycle[0].addfile(tarfile.TarInfo("member"))
+    cycle.append(cycle)
+    del cycle
+    assert gzip.decompress(stored(server)) == tarfile.TarInfo("member").tobuf()
+
+
 def test_a_closed_wrapper_keeps_no_file_from_saving_itself(door, server):
     stream = gzip.open(io.BufferedWriter(door.open("k", "wb")), "wb")  # noqa: SIM115
     gc.collect(0)

@@ -160,9 +160,19 @@ def _put_in_order(new: list[Any]) -> None:
             # A wrapper in Python lets go of its stream when closed, and so must we.
             attributes = getattr(outer, "__dict__", {})
             is_attribute = id(inner) in map(id, attributes.copy().values())
-            _keep(attributes if is_attribute else inner, outer)
+            _keep(_owning_its_values(attributes) if is_attribute else inner, outer)
         elif not isinstance(outer, Layer):
             inner._note_wrapper()
+
+
+def _owning_its_values(attributes: dict[Any, Any]) -> dict[Any, Any]:
+    """In Python 3.13 a `__dict__` is a view into its object, which keeps no value alive.
+
+    A key that is no string makes it move the values out.
+    """
+    attributes[None] = None
+    attributes.pop(None, None)
+    return attributes
 
 
 def _keep(part: object, owner: object) -> None:
