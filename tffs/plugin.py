@@ -24,6 +24,7 @@ from tffs._base.threads import (
     start_thread,
     this_thread,
     together,
+    try_start,
 )
 from tffs._files.exit import call_at_exit
 from tffs._files.input import InputFile
@@ -131,4 +132,5 @@ __all__ = [
     "this_thread",
     "together",
     "translated",
+    "try_start",
 ]

@@ -78,7 +78,8 @@ def interrupted(server, transfer, local, before_signal=lambda: None):
         except KeyboardInterrupt:
             print("interrupted")
         # The transfer has really stopped once no worker is left and no request is under way.
-        while any(thread.name == "tffs-worker" for thread in threading.enumerate()) or any(
+        # Python lists for ever a thread whose start was interrupted, though it never runs.
+        while any(t.name == "tffs-worker" and t.is_alive() for t in threading.enumerate()) or any(
             loop._running for loop in sys.modules["tffs_gcs._http.transport"]._threads
         ):
             time.sleep(0.01)

@@ -27,21 +27,29 @@ class Pool(ForkAware):
 
     def _after_fork(self) -> None:
         self._jobs: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._threads: set[object] = set()  # A token for each.
         # The GIL keeps `+=` whole. Each job stays unfinished from `submit` until it has run.
-        self._threads = self._unfinished = 0
+        self._unfinished = 0
 
     def submit(self, job: Callable[[], None]) -> None:
         """Run `job`, which must not raise. Where no thread can, as at exit, it runs here."""
         self._jobs.put(job)
         self._unfinished += 1
-        if self._threads < min(self._unfinished, self._max_threads):
-            self._threads += 1
-            if not start_thread(self._name, self._work):
-                self._threads -= 1
+        if len(self._threads) < min(self._unfinished, self._max_threads):
+            self._add_thread()
         if not self._threads or sys.is_finalizing():
             with suppress(queue.Empty):
                 while True:
                     self._run(self._jobs.get_nowait())
+
+    def _add_thread(self) -> None:
+        token, is_started = object(), False
+        try:
+            self._threads.add(token)
+            is_started = start_thread(self._name, self._work, token)
+        finally:
+            if not is_started:  # Also after Ctrl-C: jobs would wait for a thread that never ran.
+                self._threads.discard(token)
 
     def _run(self, job: Callable[[], None]) -> None:
         try:
@@ -49,16 +57,16 @@ class Pool(ForkAware):
         finally:
             self._unfinished -= 1
 
-    def _work(self) -> None:
+    def _work(self, token: object) -> None:
         while True:
             try:
                 self._run(self._jobs.get(timeout=_IDLE_SECONDS))
             except queue.Empty:
                 # Leave first, so that a job that comes meanwhile either starts a thread or is seen.
-                self._threads -= 1
+                self._threads.discard(token)
                 if self._jobs.empty():
                     return
-                self._threads += 1
+                self._threads.add(token)
 
 
 # For the reads of stores that block. Its jobs never wait for other jobs of it.

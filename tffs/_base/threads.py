@@ -188,10 +188,22 @@ class _Job(Generic[T, R]):
 
 def start_thread(name: str, target: Callable[..., object], *arguments: object) -> bool:
     """Start a daemon thread. False where none can start, and the caller has to do the work."""
+    return try_start(threading.Thread(target=target, args=arguments, name=name, daemon=True))
+
+
+def try_start(thread: threading.Thread) -> bool:
+    """False if the interpreter is exiting, or the system is out of threads.
+
+    After any exception, such as Ctrl-C, the thread may or may not run.
+    """
     if sys.is_finalizing():  # Before Python 3.12, `start` would wait for ever.
         return False
+    being_handled = sys.exc_info()[1]
     try:
-        threading.Thread(target=target, args=arguments, name=name, daemon=True).start()
-    except RuntimeError:  # The interpreter is exiting, or the system is out of threads.
+        thread.start()
+    except RuntimeError as error:
+        # An interrupted `start` can release a lock twice, and that error hides the interruption.
+        if error.__context__ is not None and error.__context__ is not being_handled:
+            raise error.__context__ from None
         return False
     return True

@@ -11,6 +11,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from tffs._base.threads import try_start
+
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
@@ -39,10 +41,9 @@ def _import_on_a_thread(module: str) -> None:
         with suppress(Exception):  # The caller imports it again, and gets the error.
             importlib.import_module(module)
 
-    if not sys.is_finalizing():
-        with suppress(RuntimeError):  # No thread can start.
-            (thread := threading.Thread(target=attempt, name="tffs-import", daemon=True)).start()
-            thread.join(_IMPORT_SECONDS)  # It may need a module that this thread is importing.
+    thread = threading.Thread(target=attempt, name="tffs-import", daemon=True)
+    if try_start(thread):
+        thread.join(_IMPORT_SECONDS)  # It may need a module that this thread is importing.
 
 
 InstalledPlugin: TypeAlias = "_OwnEntryPoint | EntryPoint"

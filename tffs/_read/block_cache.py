@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping
 from tffs._base.clock import Clock
 from tffs._base.fork import ForkAware
 from tffs._base.status import StatusOr, attempt
-from tffs._base.threads import Latch
+from tffs._base.threads import Latch, try_start
 from tffs._disk.tier import Tier
 from tffs._plugins.handles import Reader
 from tffs._read.block_store import BlockStore
@@ -236,11 +236,8 @@ class RamFileBlockCache(ForkAware):
                     target=_prune, args=(weakref.ref(self._store), stop), daemon=True
                 )
                 thread.name = "tffs-prune"
-                try:
-                    thread.start()
-                except RuntimeError:  # At exit. Reads still drop what is stale.
-                    return
-                self._pruner = thread, stop
+                if try_start(thread):  # If not, reads still drop what is stale.
+                    self._pruner = thread, stop
 
 
 def _name(source: RangeSource) -> str:

@@ -8,7 +8,7 @@ import sys
 import threading
 import weakref
 
-from tffs.plugin import call_at_exit, this_thread
+from tffs.plugin import call_at_exit, this_thread, try_start
 from tffs_gcs._http.curl_loop import CurlLoop, threads_are_green
 from tffs_gcs._http.descriptors import TOO_MANY_FILES
 from tffs_gcs._http.exchange import Exchange
@@ -78,14 +78,14 @@ class Transport:
         thread = threading.Thread(target=_serve, args=(loop,), name="tffs-io", daemon=True)
         _threads[loop] = thread
         try:
-            thread.start()
-        except RuntimeError:
-            del _threads[loop]
-            loop.run(until=lambda: True)
-            return None
+            is_started = try_start(thread)
         except BaseException:  # After Ctrl-C it is unknown whether the thread runs.
             _stop(loop, wait=False)
             raise
+        if not is_started:
+            del _threads[loop]
+            loop.run(until=lambda: True)
+            return None
         self._loop = loop
         weakref.finalize(self, _stop_if_alive, weakref.ref(loop)).atexit = False
         return loop
