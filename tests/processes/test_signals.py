@@ -43,14 +43,14 @@ TRANSFERS = {
 }
 
 
-def hold(server, kind, after=0):
+def hold(server, kind, after=0, is_over=bool):
     """Stall the requests of a kind, but for an open's. The event tells of the first."""
     arrived, count = threading.Event(), itertools.count()
 
     def is_held(request):
         if (kind, request.name) == ("read", "large") and "generation" not in request.query:
             return False
-        if next(count) < after:
+        if next(count) < after or is_over():
             return False
         arrived.set()
         return True
@@ -68,10 +68,13 @@ def stocked(server):
     return server
 
 
-def interrupted(server, transfer, local, before_signal=lambda: None):
+def interrupted(server, transfer, local, *, kills_network=False):
     call, kind = TRANSFERS[transfer]
     server.quirks = Quirks(xml_multipart=transfer != "resumable")
-    arrived = hold(server, kind, after=39 if transfer == "cat" else 0)  # Until all are sent.
+    stopped = threading.Event()
+    after = 39 if transfer == "cat" else 0  # Until all are sent.
+    # Only reads are let through later: the server may get to a write long after it was sent.
+    arrived = hold(server, kind, after, lambda: kind == "read" and stopped.is_set())
     script = f"""
         try:
             {call}
@@ -88,10 +91,11 @@ def interrupted(server, transfer, local, before_signal=lambda: None):
     """
     with scripts.started(PRELUDE, script, LOCAL=local, GCS_REQUEST_IDLE_TIMEOUT_SECS=0) as child:
         assert arrived.wait(scripts.HANG_SECONDS)
-        before_signal()
+        if kills_network:
+            server.inject(Fault.stall(), when=lambda _: not stopped.is_set(), times=None)
         child.send_signal(signal.SIGINT)
         assert [child.stdout.readline(), child.stdout.readline()] == ["interrupted\n", "stopped\n"]
-        server.clear_faults()
+        stopped.set()
         print(file=child.stdin, flush=True)
         done = scripts.finish(child)
     assert (done.returncode, done.stdout, done.stderr) == (0, "True\n", "")
@@ -107,7 +111,7 @@ def test_ctrl_c_stops_a_transfer_and_the_next_call_works(stocked, tmp_path, tran
 
 
 def test_ctrl_c_does_not_retry_its_clean_up_on_a_dead_network(stocked, tmp_path):
-    interrupted(stocked, "parts", tmp_path, lambda: stocked.inject(Fault.stall(), times=None))
+    interrupted(stocked, "parts", tmp_path, kills_network=True)
     assert [request.kind for request in stocked.requests].count("parts_abort") == 1
 
 
