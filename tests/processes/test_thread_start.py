@@ -13,7 +13,11 @@ PRELUDE = """
 
     def is_interrupted_at(step, action):
         steps = itertools.count()
-        def profile(frame, event, _):
+        def profile(frame, event, function):
+            # Here Python 3.14 would keep its own lock, and no thread of any program could run.
+            is_own_lock = getattr(function, "__self__", None) is threading._active_limbo_lock
+            if is_own_lock and function.__name__ == "__enter__":
+                return
             while frame is not None and frame.f_code is not threading.Thread.start.__code__:
                 frame = frame.f_back
             if frame is not None and event in ("call", "c_return") and next(steps) == step:
