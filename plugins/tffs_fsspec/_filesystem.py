@@ -196,6 +196,9 @@ class FsspecFileSystem(FileSystem):
         return stat
 
     def list_dir(self, path: str) -> Listing:
+        return [entry for entry in self.list_objects(path) if entry[0]]
+
+    def list_objects(self, path: str) -> Listing:
         entries = self._store(path).list_dir(path)
         note_stats((Location(self, path).child(name).path, stat) for name, stat in entries)
         return entries

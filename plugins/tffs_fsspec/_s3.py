@@ -125,7 +125,7 @@ class S3Store(BucketStore):
             self._require_empty_directory(path)
         return [
             *((directory_name(name), DIRECTORY) for _, prefixes in pages for name in prefixes),
-            *(file for files, _ in pages for file in files if file[0]),
+            *(file for files, _ in pages for file in files if file[0] or file[1].length),
         ]
 
     # Reading

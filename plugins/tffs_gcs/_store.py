@@ -160,6 +160,9 @@ class Store(FileSystem):
     def list_dir(self, path: str) -> list[tuple[str, FileStat]]:
         return list_level(self.client, parse(path))
 
+    def list_objects(self, path: str) -> list[tuple[str, FileStat]]:
+        return list_level(self.client, parse(path), with_own=True)
+
     def list_recursive(
         self, path: str, *, directories: bool = False, details: bool = False
     ) -> Iterator[tuple[str, FileStat]]:

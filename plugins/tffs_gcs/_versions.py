@@ -24,6 +24,7 @@ class Versions(Store):
     """A generation is named `name#generation`, and can be read, copied or deleted."""
 
     read_files = FileSystem.read_files
+    list_objects = FileSystem.list_objects
     list_recursive = FileSystem.list_recursive
     list_checksums = FileSystem.list_checksums
     delete_files = FileSystem.delete_files

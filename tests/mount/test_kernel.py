@@ -1,17 +1,20 @@
 """`tffs mount` under the real kernel, with the programs that people run on it."""
 
 import errno
+import gzip
 import io
 import mmap
 import os
 import random
+import shutil
 import signal
 import sqlite3
 import subprocess
 import sys
 import tarfile
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 import pytest
 from support.mounts import COMMAND, distant_server, mounted, needs_fuse  # noqa: F401
@@ -52,6 +55,7 @@ def test_programs_work_on_data_five_times_the_cache(distant_server, point, tmp_p
         assert sorted(found) == sorted(files)
         output_of("cp", "-r", point, tmp_path / "copy")
         assert {name: (tmp_path / "copy" / name).read_bytes() for name in files} == files
+        assert zipfile.is_zipfile(shutil.make_archive(tmp_path / "all", "zip", point))
         with tarfile.open(fileobj=io.BytesIO(output_of("tar", "-cC", point, "."))) as archive:
             assert {name: archive.extractfile(f"./{name}").read() for name in files} == files
         name, data = max(files.items(), key=lambda item: len(item[1]))
@@ -110,11 +114,12 @@ def test_a_denial_and_an_outage_are_told_apart_from_absence(server, point):
         assert (point / "f").read_bytes() == b"data"
 
 
-def test_a_stream_takes_few_requests(server, point):
+@pytest.mark.parametrize("size", [4096, 100_000, 4 * MIB])
+def test_a_stream_takes_few_requests(server, point, size):
     data = random.Random(0).randbytes(32 * MIB)
     server.put("b", "f", data)
-    with mounted("gs://b", point):
-        assert (point / "f").read_bytes() == data
+    with mounted("gs://b", point), open(point / "f", "rb", buffering=0) as file:
+        assert b"".join(iter(lambda: file.read(size), b"")) == data
     assert len(server.requests) < 50
     assert sum(request.bytes_out for request in server.requests) < 1.05 * len(data)
 
@@ -141,10 +146,38 @@ def test_other_users_can_read_only_if_asked(server, point, options):
     assert other.stdout == (b"data" if options else b"")
 
 
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, "unmount"])
+@contextmanager
+def hangups(handler):
+    """A child inherits whether they are ignored."""
+    old = signal.signal(signal.SIGHUP, handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGHUP, old)
+
+
+def test_it_outlives_its_terminal_under_nohup(server, point):
+    server.put("b", "f", b"data")
+    with hangups(signal.SIG_IGN), mounted("gs://b", point) as process:
+        process.send_signal(signal.SIGHUP)
+        assert (point / "f").read_bytes() == b"data"
+        assert process.poll() is None
+
+
+@pytest.mark.parametrize("options", [[], ["--snapshot"]], ids=str)
+def test_a_listed_encoded_object_has_its_decoded_size(server, point, tmp_path, options):
+    data = b"a line\n" * 500_000
+    server.put("b", "text", gzip.compress(data), content_encoding="gzip")
+    with mounted("gs://b", point, *options, TFFS_CACHE_DIR=str(tmp_path / "cache")):
+        for _ in range(2):
+            assert [entry.stat().st_size for entry in os.scandir(point)] == [len(data)]
+            assert (point / "text").read_bytes() == data
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, "unmount"])
 def test_it_ends_cleanly(server, point, ending):
     server.put("b", "f", b"data")
-    with mounted("gs://b", point) as process:
+    with hangups(signal.SIG_DFL), mounted("gs://b", point) as process:
         if ending == "unmount":
             output_of("fusermount3", "-u", point)
         else:

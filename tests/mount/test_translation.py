@@ -4,12 +4,14 @@ import errno
 import gzip
 import logging
 import os
+import random
 
 import pytest
 from support.kernel import PAGE, Kernel
 
 from tffs import errors
 from tffs._env import default_registry
+from tffs._mount.steps import MOST_HOLDERS, STEP
 from tffs._mount.tree import LiveTree, SnapshotTree
 from tffs._mount.volume import Volume, errno_for
 from tffs_fakes import Fault
@@ -68,6 +70,14 @@ def test_a_file_that_became_a_directory(top, env):
     env.create_dir(f"{top}/d/f").raise_if_error()
     assert errno_of(kernel.volume.open, kernel.stat("d/f").inode, 0) == errno.ESTALE
     assert kernel.volume.lookup(kernel.stat("d").inode, "f", 0).stat.is_directory
+
+
+def test_a_directory_that_became_a_file(top, env):
+    kernel = mount(top)
+    assert kernel.listdir("d") == ["empty", "f"]
+    env.delete_dir(f"{top}/d/empty").raise_if_error()
+    env.write_file(f"{top}/d/empty", b"data").raise_if_error()
+    assert kernel.read("d/empty") == b"data"
 
 
 @pytest.mark.parametrize("is_open", [False, True])
@@ -155,8 +165,30 @@ def test_an_encoded_object_has_the_size_that_reading_gives(tree, env, server):
         assert kernel.read("text") == b"x" * 5000
 
 
+def test_a_listing_reads_no_encoded_object(tree, env, server):
+    names = [f"{index}" for index in range(9)]
+    for name in names:
+        server.put("b", name, gzip.compress(name.encode() * 5000), content_encoding="gzip")
+    kernel = mount("gs://b", tree)
+    assert kernel.listdir() == names
+    assert "read" not in {request.kind for request in server.requests}
+    inode = kernel.stat("0").inode
+    assert kernel.listdir() == names
+    assert kernel.stat("0").inode == inode
+    assert [kernel.read(name) for name in names] == [name.encode() * 5000 for name in names]
+
+
+def test_an_encoded_object_that_cannot_be_read_hides_nothing(tree, env, server):
+    server.put("b", "plain", b"data")
+    server.put("b", "text", gzip.compress(b"x"), content_encoding="gzip")
+    kernel = mount("gs://b", tree)
+    server.inject(Fault.status(503), kind="read", name="text", times=None)
+    assert kernel.listdir() == ["plain", "text"]
+    assert (errno_of(kernel.read, "text"), kernel.read("plain")) == (errno.EIO, b"data")
+
+
 def test_odd_objects_are_logged_once_and_hide_nothing(tree, env, server, caplog):
-    odd = ["d//a", "d/./a", "d/../a", "d/" + "n" * 256, "d/both"]
+    odd = ["d//a", "d/./a", "d/../a", "d/" + "n" * 256, "d/both", "d/"]
     for name in [*odd, "d/both/inner", "d/plain", "d/new\tline é"]:
         server.put("b", name, b"data")
     assert mount("gs://b", tree).read("d/both/inner") == b"data"
@@ -169,12 +201,20 @@ def test_odd_objects_are_logged_once_and_hide_nothing(tree, env, server, caplog)
     assert errno_of(kernel.stat, "d/no\nobject") == errno.ENOENT
 
 
-def test_a_pipe_and_a_link_to_a_directory_are_left_out(env, tmp_path):
+def test_a_marker_is_an_empty_directory_and_is_not_logged(tree, env, server, caplog):
+    server.put("b", "d/e/", b"")
+    kernel = mount("gs://b", tree)
+    assert [kernel.listdir(name) for name in ("", "d", "d/e")] == [["d"], ["e"], []]
+    assert caplog.records == []
+
+
+def test_a_pipe_and_a_link_to_a_directory_are_left_out(tree, env, tmp_path):
+    (tmp_path := tmp_path / "top").mkdir()
     os.mkfifo(tmp_path / "pipe")
     (tmp_path / "loop").symlink_to(".")
     (tmp_path / "file").write_text("data")
     (tmp_path / "link").symlink_to("file")
-    kernel = mount(str(tmp_path))
+    kernel = mount(str(tmp_path), tree)
     assert errno_of(kernel.stat, "pipe") == errno_of(kernel.stat, "loop") == errno.ENOENT
     assert kernel.listdir() == ["file", "link"]
     assert kernel.read("link") == b"data"
@@ -205,6 +245,49 @@ def test_a_snapshot_shows_the_versions_of_its_listing(env, server, monkeypatch, 
     assert errno_of(kernel.stat, "new") == errno.ENOENT
     assert server.requests == []
     assert errno_of(kernel.read, "b/c/d") == errno.ESTALE
+
+
+class TestSteps:
+    DATA = random.Random(0).randbytes(4 * STEP + 1)
+
+    @pytest.fixture
+    def kernel(self, env, server):
+        server.put("b", "f", self.DATA)
+        return mount("gs://b")
+
+    def test_a_stream_seldom_needs_a_thread(self, kernel, mocker):
+        waits = mocker.spy(kernel.volume, "read")
+        assert kernel.read("f") == self.DATA
+        assert waits.call_count == STEP // PAGE + 4
+
+    def test_a_stream_is_checked(self, kernel, server):
+        server.inject(Fault.flip_reply_bit(), kind="read", skip=2)
+        assert errno_of(kernel.read, "f") == errno.EIO
+        assert kernel.read("f") == self.DATA
+
+    @pytest.mark.parametrize("seed", range(5))
+    def test_any_reads_give_the_right_bytes(self, kernel, seed):
+        volume, chance, offset = kernel.volume, random.Random(seed), 0
+        handle = volume.open(kernel.stat("f").inode, 0)
+        for _ in range(300):
+            n = chance.choice([1, 4096, 100_000, STEP + 1])
+            data = volume.at_hand(handle, offset, n) or volume.read(handle, offset, n)
+            assert bytes(data) == self.DATA[offset : offset + n]
+            is_seek = not data or chance.random() < 0.1
+            offset = chance.randrange(len(self.DATA)) if is_seek else offset + n
+
+    def test_only_so_many_handles_hold_a_step(self, kernel):
+        volume, inode = kernel.volume, kernel.stat("f").inode
+
+        def holds_a_step(handle):
+            volume.read(handle, 0, STEP)
+            volume.read(handle, STEP, PAGE)
+            return volume.at_hand(handle, STEP + PAGE, PAGE) is not None
+
+        handles = [volume.open(inode, 0) for _ in range(MOST_HOLDERS + 1)]
+        assert [*map(holds_a_step, handles)] == [True] * MOST_HOLDERS + [False]
+        volume.close(handles[0])
+        assert holds_a_step(handles[-1])
 
 
 class TestAhead:

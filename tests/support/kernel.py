@@ -57,7 +57,13 @@ class Kernel:
         return self._on(name, checked)
 
     def open(self, name):
-        return self._on(name, lambda node: File(self, node))
+        def opened(node):
+            if node.stat.is_directory:
+                self.volume.close_directory(self.volume.open_directory(node.inode))
+                raise IsADirectoryError(name)
+            return File(self, node)
+
+        return self._on(name, opened)
 
     def read(self, name):
         with closing(self.open(name)) as file:
@@ -65,7 +71,7 @@ class Kernel:
 
     def listdir(self, name=""):
         """Three entries fit into a reply."""
-        handle, names = self.volume.open_directory(self.stat(name).inode), []
+        handle, names = self._on(name, lambda node: self.volume.open_directory(node.inode)), []
         while True:
             start = len(names)
 
@@ -100,7 +106,8 @@ class File:
         first, end = at - at % PAGE, min(at + size, self.node.stat.length)
         for start in range(first, end, PAGE):
             if start not in self._pages:
-                self._pages[start] = self._volume.read(self._handle, start, PAGE)
+                read = self._handle, start, PAGE
+                self._pages[start] = bytes(self._volume.at_hand(*read) or self._volume.read(*read))
         data = b"".join(self._pages[start] for start in range(first, end, PAGE))
         return data[at - first : max(at, end) - first]
 

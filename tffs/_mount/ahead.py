@@ -65,7 +65,8 @@ class Ahead:
             self._expire()
             early = self._early.pop(node.name, None)
             for other in self._next_in_order(node) or self._rest_of_directory(node):
-                if other.name not in self._early:
+                # To open an encoded file is to read all of it, for its size.
+                if other.name not in self._early and not other.stat.is_encoded:
                     self._early[other.name] = self._clock.monotonic(), self._start(other)
         return None if early is None or early[1].cancel() else early[1].result()
 

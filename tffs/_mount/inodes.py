@@ -9,7 +9,7 @@ import itertools
 import threading
 from dataclasses import dataclass
 
-from tffs._mount.tree import A_DIRECTORY, Shown
+from tffs._mount.tree import A_DIRECTORY, UNMEASURED, Shown
 
 ROOT = 1
 
@@ -40,7 +40,8 @@ class Node:
     def shows(self, stat: Shown) -> bool:
         """Whether it can stand for what has this stat."""
         if stat.version:  # It outranks the time, which GCS changes with the metadata too.
-            is_same = (self.stat.version, self.stat.length) == (stat.version, stat.length)
+            has_length = stat.length in (self.stat.length, UNMEASURED)
+            is_same = self.stat.version == stat.version and has_length
         else:
             is_same = self.stat == stat
         return is_same and not self.is_spoilt

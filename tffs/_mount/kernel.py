@@ -21,7 +21,7 @@ from tffs.errors import FailedPreconditionError, NotFoundError, OpError
 T = TypeVar("T")
 
 _CALLS_AT_ONCE = 128
-_BLOCK = 128 << 10  # The most that the kernel reads in one call, by default.
+_BLOCK = 128 << 10  # How far the kernel reads ahead, by default.
 _DOTS = (b".", b"..")
 
 
@@ -30,9 +30,12 @@ def serve(
 ) -> None:
     """Mount, and serve until a signal comes or someone unmounts."""
     options = {"ro", "fsname=tffs", "subtype=tffs", *(["allow_other"] if allow_other else [])}
+    endings = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As it is under nohup.
+        endings.append(signal.SIGHUP)
 
     async def run() -> None:
-        with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals:
+        with trio.open_signal_receiver(*endings) as signals:
             try:
                 pyfuse3.init(_Operations(volume), directory, options)
             except RuntimeError:  # libfuse has printed the cause.
@@ -67,7 +70,11 @@ class _Operations(pyfuse3.Operations):  # type: ignore[misc, unused-ignore]
         self._volume = volume
         self._is_fixed = volume.tree.is_fixed
         self._threads = trio.CapacityLimiter(_CALLS_AT_ONCE)
+        # The reads that are under way, by their handle and their end.
+        self._reads: dict[tuple[int, int], trio.Event] = {}
         self._owner = os.getuid(), os.getgid()
+        # For what has no time of its own. zip refuses 1970, and tar warns of it.
+        self._mounted_at = volume.tree.top.fs.clock.now_nanos()
 
     async def _call(self, function: Callable[..., T], *arguments: object, blocks: bool = True) -> T:
         try:
@@ -91,10 +98,11 @@ class _Operations(pyfuse3.Operations):  # type: ignore[misc, unused-ignore]
         entry.st_mode = stat.S_IFDIR | 0o755 if node.stat.is_directory else stat.S_IFREG | 0o644
         entry.st_nlink = 1  # For a directory this means that its subdirectories are not counted.
         entry.st_uid, entry.st_gid = self._owner
-        entry.st_size = node.stat.length
+        entry.st_size = size = max(0, node.stat.length)
         entry.st_blksize = _BLOCK
-        entry.st_blocks = -(-node.stat.length // 512)
-        entry.st_atime_ns = entry.st_ctime_ns = entry.st_mtime_ns = node.stat.mtime_nsec
+        entry.st_blocks = -(-size // 512)
+        time = node.stat.mtime_nsec or self._mounted_at
+        entry.st_atime_ns = entry.st_ctime_ns = entry.st_mtime_ns = time
         return entry
 
     async def lookup(self, parent_inode: int, name: bytes, ctx: Any) -> Any:
@@ -135,8 +143,18 @@ class _Operations(pyfuse3.Operations):  # type: ignore[misc, unused-ignore]
         handle = await self._call(self._volume.open, inode, ctx.pid, blocks=not self._is_fixed)
         return pyfuse3.FileInfo(handle, keep_cache=self._volume.inodes[inode].keeps_pages)
 
-    async def read(self, fh: int, off: int, size: int) -> bytes:
-        return await self._call(self._volume.read, fh, off, size)
+    async def read(self, fh: int, off: int, size: int) -> Any:
+        # Threads would let the reads of a stream overtake each other.
+        earlier = self._reads.pop((fh, off), None)
+        done = self._reads[fh, off + size] = trio.Event()
+        try:
+            if earlier is not None:
+                await earlier.wait()
+            data = self._volume.at_hand(fh, off, size)
+            return data or await self._call(self._volume.read, fh, off, size)
+        finally:
+            self._reads.pop((fh, off + size), None)
+            done.set()
 
     async def release(self, fh: int) -> None:
         await self._call(self._volume.close, fh, blocks=False)

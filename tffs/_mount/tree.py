@@ -25,6 +25,8 @@ from tffs._training.snapshot_listing import ListedStat
 from tffs.errors import InvalidArgumentError
 
 NAME_MAX = 255
+# The length of an encoded file in a listing. Learning it takes all of the file's bytes.
+UNMEASURED = -1
 
 
 class Shown(NamedTuple):
@@ -52,7 +54,7 @@ class Tree(ABC):
         if not top.has_names_below() and not top.fs.is_directory(top.path):
             raise errno_error(errno.ENOTDIR, top.path)
         self.top = top
-        self._reported: set[str] = set()
+        self._reported: set[tuple[str, str]] = set()
 
     @abstractmethod
     def open(self, name: str, known: Shown) -> tuple[Reader, Shown]:
@@ -67,7 +69,7 @@ class Tree(ABC):
 
     @abstractmethod
     def _entries(self, name: str) -> Iterable[tuple[str, FileStat]]:
-        """As `list_dir` gives them."""
+        """As `list_objects` gives them."""
 
     @abstractmethod
     def _decoded_length(self, name: str, stat: FileStat) -> int: ...
@@ -77,7 +79,10 @@ class Tree(ABC):
         stat = self._stat(name, was_file)
         if self._fault_in(name.rpartition("/")[2], name, stat):
             raise errno_error(errno.ENOENT, self.top.child(name).path)
-        return self._shown(name, stat)
+        shown = _shown(stat)
+        if shown.length == UNMEASURED:
+            return shown._replace(length=self._decoded_length(name, stat))
+        return shown
 
     def list(self, name: str) -> list[tuple[str, Shown]]:
         """The entries that a directory can show, sorted. Each of the others is logged once."""
@@ -90,16 +95,12 @@ class Tree(ABC):
             if (other := shown.get(part)) is not None and other.is_directory != stat.is_directory:
                 self._report(inner, "this file has the name of a directory, which is shown instead")
             if other is None or stat.is_directory:
-                shown[part] = self._shown(inner, stat)
+                shown[part] = _shown(stat)
         return sorted(shown.items())
 
-    def _shown(self, name: str, stat: FileStat) -> Shown:
-        if stat.is_directory:
-            return A_DIRECTORY
-        length = self._decoded_length(name, stat) if stat.is_encoded else stat.length
-        return Shown(length, stat.mtime_nsec, False, stat.version, stat.crc32c, stat.is_encoded)
-
     def _fault_in(self, part: str, name: str, stat: FileStat) -> str | None:
+        if not part and not stat.is_directory:
+            return "it has the name of a directory, which is shown without these bytes"
         if part in ("", ".", "..") or "/" in part or "\0" in part:
             return "no directory can hold a name that is empty, '.' or '..'"
         if len(os.fsencode(part)) > NAME_MAX:
@@ -111,8 +112,8 @@ class Tree(ABC):
         return None
 
     def _report(self, name: str, fault: str) -> None:
-        if name not in self._reported:
-            self._reported.add(name)
+        if (name, fault) not in self._reported:
+            self._reported.add((name, fault))
             log.warning("%s is left out of the mount: %s", self.top.child(name).path, fault)
 
 
@@ -157,7 +158,7 @@ class LiveTree(Tree):
 
     def _entries(self, name: str) -> Iterable[tuple[str, FileStat]]:
         fs, path = self.top.child(name)
-        return fs.list_dir(path)
+        return fs.list_objects(path)
 
     def _decoded_length(self, name: str, stat: FileStat) -> int:
         return as_read(*self.top.child(name), stat).length
@@ -169,8 +170,18 @@ class SnapshotTree(Tree):
     def __init__(self, top: Location) -> None:
         super().__init__(top)
         self._prefix = as_directory(top.path)
-        self._snapshot = snapshot_of(top.as_directory())
+        # The entries of each directory that are no files of the snapshot.
+        self._others: dict[str, list[tuple[str, FileStat]]] = {"": []}
+        self._snapshot = snapshot_of(top.as_directory(), self._note_other)
         self._paths = self._snapshot.paths
+
+    def _note_other(self, name: str, stat: FileStat) -> None:
+        if stat.is_directory:
+            name = name.removesuffix("/")
+            if not stat.is_link:
+                self._others.setdefault(name, [])
+        parent, _, part = name.rpartition("/")
+        self._others.setdefault(parent, []).append((part, stat))
 
     def open(self, name: str, known: Shown) -> tuple[Reader, Shown]:
         return self._reader(name), known
@@ -182,7 +193,7 @@ class SnapshotTree(Tree):
         return self._snapshot.reader(bisect_left(self._paths, self._prefix + name))
 
     def _stat(self, name: str, was_file: bool) -> FileStat:
-        if next(self._entries(name), None) is not None:
+        if name in self._others:
             return DIRECTORY
         index = bisect_left(self._paths, path := self._prefix + name)
         if self._paths[index : index + 1] != [path]:
@@ -190,6 +201,7 @@ class SnapshotTree(Tree):
         return self._paths.file(index)[1]
 
     def _entries(self, name: str) -> Iterator[tuple[str, FileStat]]:
+        yield from self._others[name]
         prefix = self._prefix + (name and f"{name}/")
         index = bisect_left(self._paths, prefix)
         while index < len(self._paths):
@@ -197,13 +209,21 @@ class SnapshotTree(Tree):
             if not path.startswith(prefix):
                 return
             part, slash, _ = path[len(prefix) :].partition("/")
-            yield part, DIRECTORY if slash else stat
+            if not slash:
+                yield part, stat
             # "0" follows "/", so this passes all that is in the directory.
             index = bisect_left(self._paths, f"{prefix}{part}0", index) if slash else index + 1
 
     def _decoded_length(self, name: str, stat: FileStat) -> int:
         with closing(self._reader(name)) as reader:
             return reader.size()
+
+
+def _shown(stat: FileStat) -> Shown:
+    if stat.is_directory:
+        return A_DIRECTORY
+    length = UNMEASURED if stat.is_encoded else stat.length
+    return Shown(length, stat.mtime_nsec, False, stat.version, stat.crc32c, stat.is_encoded)
 
 
 def joined(directory: str, part: str) -> str:

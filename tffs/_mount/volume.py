@@ -20,7 +20,8 @@ from dataclasses import dataclass, field
 from tffs._base.os_errors import errno_error
 from tffs._mount.ahead import MAX_AGE_SECONDS, Ahead
 from tffs._mount.inodes import Inodes, Node
-from tffs._mount.tree import NAME_MAX, Shown, Tree, joined
+from tffs._mount.steps import Steps
+from tffs._mount.tree import NAME_MAX, UNMEASURED, Shown, Tree, joined
 from tffs._plugins.handles import Reader
 from tffs.errors import AbortedError, DataLossError, NotFoundError, OpError
 
@@ -37,6 +38,7 @@ class StaleInodeError(AbortedError):
 @dataclass(eq=False)
 class _File:
     node: Node
+    steps: Steps
     reader: Reader | None = None
     lock: threading.Lock = field(default_factory=threading.Lock)  # Guards making the reader.
 
@@ -59,6 +61,7 @@ class Volume:
         self._handles = itertools.count(1)
         self._files: dict[int, _File] = {}
         self._directories: dict[int, _Directory] = {}
+        self._streams: set[Steps] = set()
         # By calling thread: the name, time and result of an open that found another version.
         # The kernel tries only once more, so that try gets this very version.
         self._retries: dict[int, tuple[str, float, Opened]] = {}
@@ -73,12 +76,18 @@ class Volume:
         if known is None or known.stat.is_directory:
             return self._confirm(self.inodes.refer(name, self.tree.look(name, was_file=False)))
         is_old = not self.seconds_to_trust(known)
-        if known.is_in_doubt or (is_old and self._is_open(known)):
+        if (
+            known.is_in_doubt
+            or known.stat.length == UNMEASURED
+            or (is_old and self._is_open(known))
+        ):
             return self._confirm(self.inodes.refer(name, self._look_again(known)))
         known.is_in_doubt = is_old
         return self.inodes.refer(name, known.stat)
 
     def seconds_to_trust(self, node: Node) -> float:
+        if node.stat.length == UNMEASURED:
+            return 0
         if self.tree.is_fixed:
             return _FOR_EVER
         return max(0, node.confirmed + TRUST_SECONDS - self._clock.monotonic())
@@ -108,6 +117,8 @@ class Volume:
         node = self.inodes[inode]
         try:
             entries = self.tree.list(node.name)
+        except NotADirectoryError:
+            raise _stale(node) from None  # So that the kernel finds the file that is there now.
         except NotFoundError:
             if node.name:
                 raise
@@ -136,10 +147,10 @@ class Volume:
         del self._directories[handle]
 
     def open(self, inode: int, caller: int) -> int:
-        file = _File(self.inodes[inode])
+        file = _File(self.inodes[inode], Steps(self._streams))
         if not self.tree.is_fixed:
             file.reader = self._open_current(file.node, caller)
-        elif file.node.is_spoilt:
+        elif file.node.is_spoilt or file.node.stat.length == UNMEASURED:
             raise _stale(file.node)
         handle = next(self._handles)
         self._files[handle] = file
@@ -171,20 +182,29 @@ class Volume:
         retry = self._retries.get(caller)
         return retry[2] if retry is not None and retry[0] == name else None
 
-    def read(self, handle: int, offset: int, n: int) -> bytes:
+    def at_hand(self, handle: int, offset: int, n: int) -> memoryview | None:
+        """What `read` would give, if that takes no waiting."""
+        file = self._files[handle]
+        return file.steps.at_hand(offset, min(n, file.node.stat.length - offset))
+
+    def read(self, handle: int, offset: int, n: int) -> bytes | memoryview:
         file = self._files[handle]
         if file.reader is None:  # A fixed tree's open asks nothing: the kernel may have the bytes.
             with file.lock:
                 file.reader = file.reader or self._open(file.node)[0]
         try:
-            return file.reader.read(offset, n)
+            return file.steps.read(
+                file.reader, offset, max(0, min(n, file.node.stat.length - offset))
+            )
         except DataLossError:
             file.node.is_spoilt = True
             raise
 
     def close(self, handle: int) -> None:
-        if (reader := self._files.pop(handle).reader) is not None:
-            reader.close()
+        file = self._files.pop(handle)
+        file.steps.stop()
+        if file.reader is not None:
+            file.reader.close()
 
 
 def _stale(node: Node) -> OpError:

@@ -296,6 +296,10 @@ class FileSystem(ABC):
         """
         rename_dir(self, src, dst)
 
+    def list_objects(self, path: str) -> Iterable[tuple[str, FileStat]]:
+        """`list_dir`, and as "" an object that holds bytes under the directory's own name."""
+        return self.list_dir(path)
+
     def list_recursive(
         self, path: str, *, directories: bool = False, details: bool = False
     ) -> Iterator[tuple[str, FileStat]]:

@@ -18,7 +18,7 @@ from tffs._plugins.filesystem import FileSystem
 from tffs._plugins.handles import EVERYTHING, FileStat, Reader
 from tffs._plugins.location import Location
 from tffs._read.reader import SourceReader
-from tffs._training.snapshot_listing import Listing, list_files
+from tffs._training.snapshot_listing import Listing, OnOther, list_files
 
 
 def snapshot(path: AnyPath) -> Snapshot:
@@ -30,12 +30,12 @@ def snapshot(path: AnyPath) -> Snapshot:
         NotFoundError: there is no such directory, or no file matches.
         FailedPreconditionError: the store lists no versions.
     """
-    return snapshot_of(default_registry().resolve(path))
+    return snapshot_of(default_registry().resolve(path), lambda name, stat: None)
 
 
-def snapshot_of(location: Location) -> Snapshot:
+def snapshot_of(location: Location, on_other: OnOther) -> Snapshot:
     _demand()  # So that the listing counts in `tffs stats`.
-    return Snapshot(location, list_files(location))
+    return Snapshot(location, list_files(location, on_other))
 
 
 def _unpickled(path: str, listing: Listing) -> Snapshot:

@@ -17,7 +17,7 @@ import os
 import re
 import struct
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, SupportsIndex, overload
 
 from tffs._base.paths import as_directory, is_temporary
@@ -35,6 +35,9 @@ _TAIL_BYTES = _TAIL.size
 _MAX_TEMPLATES = 1024
 _TO_TEMPLATE = {**dict.fromkeys(b"0123456789abcdef", "%s"), ord("%"): "%%"}
 _NO_DIGIT = re.compile("[^0-9a-f]+")
+
+# Hears of each directory, and of each object that holds bytes under a directory's name.
+OnOther = Callable[[str, FileStat], None]
 
 
 class _Shape(NamedTuple):
@@ -131,7 +134,7 @@ class Listing(Sequence[str]):
         return self._prefix + name.decode("utf-8", "surrogatepass")
 
 
-def list_files(location: Location) -> Listing:
+def list_files(location: Location, on_other: OnOther) -> Listing:
     """The files below a directory, those that match a pattern, or the one file that is named."""
     fs, path = location
     is_pattern = bool(Pattern(path, GCLOUD).segments)
@@ -139,7 +142,7 @@ def list_files(location: Location) -> Listing:
         prefix = os.path.commonprefix([files[0][0], files[-1][0]])  # noqa: RUF071
         return Listing(prefix, ((match[len(prefix) :], stat) for match, stat in files))
     try:  # A directory's name may look like a pattern.
-        return Listing(as_directory(path), _files(walk(location, checksums=True)))
+        return Listing(as_directory(path), _files(walk(location, checksums=True), on_other))
     except NotADirectoryError:
         return Listing(path, [("", fs.describe(path))])
     except NotFoundError:
@@ -150,12 +153,17 @@ def list_files(location: Location) -> Listing:
 
 def _matches(pattern: Location) -> list[tuple[str, FileStat]]:
     found = expand(pattern, GCLOUD, details=True)
-    return list(_files((each.location.path, each.stat) for each in found if each.stat))
+    entries = ((each.location.path, each.stat) for each in found if each.stat)
+    return list(_files(entries, lambda name, stat: None))
 
 
-def _files(entries: Iterable[tuple[str, FileStat]]) -> Iterator[tuple[str, FileStat]]:
+def _files(
+    entries: Iterable[tuple[str, FileStat]], on_other: OnOther
+) -> Iterator[tuple[str, FileStat]]:
     for name, stat in entries:
-        if not (stat.is_directory or is_directory_name(name) or is_temporary(name)):
+        if stat.is_directory or is_directory_name(name):
+            on_other(name, stat)
+        elif not is_temporary(name):
             yield name, stat
 
 

@@ -129,6 +129,9 @@ class Gathering(FileSystem):
     def list_dir(self, path: str) -> list[tuple[str, FileStat]]:
         return self.published(path).list_dir(path)
 
+    def list_objects(self, path: str) -> list[tuple[str, FileStat]]:
+        return self.published(path).list_objects(path)
+
     def list_recursive(
         self, path: str, *, directories: bool = False, details: bool = False
     ) -> Iterator[tuple[str, FileStat]]:

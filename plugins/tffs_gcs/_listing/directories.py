@@ -101,11 +101,12 @@ def list_level(
     strict: bool = True,
     versions: bool = False,
     most: int = 0,
+    with_own: bool = False,
 ) -> list[tuple[str, FileStat]]:
     """The entries whose names begin with `start`. Unless `strict`, none is no error.
 
     With `versions`, an object comes once for each generation. If `most` is not 0, the listing
-    stops soon after so many entries.
+    stops soon after so many entries. `with_own` is as in `FileSystem.list_objects`.
     """
     skip = len(directory.prefix)
     query = {
@@ -120,6 +121,9 @@ def list_level(
         anything = anything or bool(page.items or page.prefixes)
         directories += [(directory_name(p[skip:]), DIRECTORY) for p in page.prefixes if p[skip:]]
         files += [(key[skip:], stat) for key, stat in page_files]
+        if with_own:
+            own = (item for item in page.items if item["name"] == directory.prefix)
+            files += [("", file_stat(item, details)) for item in own if size_of(item)]
         if 0 < most <= len(directories) + len(files):
             break
     if strict and not anything:
