@@ -160,7 +160,7 @@ class Store(FileSystem):
     def list_dir(self, path: str) -> list[tuple[str, FileStat]]:
         return list_level(self.client, parse(path))
 
-    def list_objects(self, path: str) -> list[tuple[str, FileStat]]:
+    def list_objects(self, path: str) -> Iterable[tuple[str, FileStat]]:
         return list_level(self.client, parse(path), with_own=True)
 
     def list_recursive(

@@ -14,7 +14,7 @@ import sys
 import tarfile
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 
 import pytest
 from support.mounts import COMMAND, distant_server, mounted, needs_fuse  # noqa: F401
@@ -122,6 +122,20 @@ def test_a_stream_takes_few_requests(server, point, size):
         assert b"".join(iter(lambda: file.read(size), b"")) == data
     assert len(server.requests) < 50
     assert sum(request.bytes_out for request in server.requests) < 1.05 * len(data)
+
+
+@pytest.mark.parametrize("is_damaged", [False, True])
+def test_programs_that_read_one_file_at_once_share_a_checked_stream(server, point, is_damaged):
+    data = random.Random(0).randbytes(32 * MIB)
+    server.put("b", "f", data)
+    server.inject(Fault.flip_reply_bit(), kind="read", skip=6, times=int(is_damaged))
+    with mounted("gs://b", point), ExitStack() as stack:
+        files = [stack.enter_context(open(point / "f", "rb")) for _ in range(4)]
+        runs = [subprocess.Popen("md5sum", stdin=file, stdout=subprocess.PIPE) for file in files]
+        sums = {run.communicate(timeout=60)[0] for run in runs}
+    right = subprocess.run("md5sum", input=data, capture_output=True).stdout
+    assert sums == {b"" if is_damaged else right}
+    assert len(server.requests) < 50
 
 
 def test_a_snapshot_asks_only_for_missing_bytes_and_shares_them(server, point, tmp_path):

@@ -1,19 +1,23 @@
 """The mount without a kernel. The simulation's theme `mount` adds faults and rivals."""
 
+import concurrent.futures
 import errno
 import gzip
 import logging
 import os
 import random
+from contextlib import closing
 
 import pytest
 from support.kernel import PAGE, Kernel
 
 from tffs import errors
 from tffs._env import default_registry
-from tffs._mount.steps import MOST_HOLDERS, STEP
+from tffs._mount.files import MOST_WITH_STEPS
+from tffs._mount.stream import STEP
 from tffs._mount.tree import LiveTree, SnapshotTree
 from tffs._mount.volume import Volume, errno_for
+from tffs._read.reader import SourceReader
 from tffs_fakes import Fault
 
 BIG = bytes(range(256)) * 4096
@@ -247,7 +251,7 @@ def test_a_snapshot_shows_the_versions_of_its_listing(env, server, monkeypatch, 
     assert errno_of(kernel.read, "b/c/d") == errno.ESTALE
 
 
-class TestSteps:
+class TestStreams:
     DATA = random.Random(0).randbytes(4 * STEP + 1)
 
     @pytest.fixture
@@ -255,10 +259,29 @@ class TestSteps:
         server.put("b", "f", self.DATA)
         return mount("gs://b")
 
-    def test_a_stream_seldom_needs_a_thread(self, kernel, mocker):
-        waits = mocker.spy(kernel.volume, "read")
-        assert kernel.read("f") == self.DATA
-        assert waits.call_count == STEP // PAGE + 4
+    @staticmethod
+    def waits(kernel, name, offsets):
+        """How many reads of a page need a thread. The file stays open."""
+        handle = kernel.volume.open(kernel.stat(name).inode, 0)
+        answers = (kernel.volume.files.read(handle, offset, PAGE) for offset in offsets)
+        return len([answer() for answer in answers if callable(answer)]), handle
+
+    def test_a_stream_seldom_needs_a_thread(self, kernel):
+        assert self.waits(kernel, "f", range(0, len(self.DATA), PAGE))[0] == STEP // PAGE + 4
+
+    def test_reads_that_skip_fetch_no_more_than_their_blocks(self, kernel, server):
+        server.put("b", "wide", bytes(32 * STEP))
+        offsets = range(0, 32 * STEP, STEP // 4)
+        assert self.waits(kernel, "wide", offsets)[0] == len(offsets)
+        assert sum(request.bytes_out for request in server.requests) < 9 * STEP
+
+    def test_reads_that_wait_for_one_step_sit_out_an_outage_once(self, kernel, mocker):
+        _, handle = self.waits(kernel, "f", range(0, STEP, PAGE))
+        failing = mocker.patch.object(SourceReader, "read", side_effect=errors.UnavailableError(""))
+        answers = [kernel.volume.files.read(handle, STEP + at, PAGE) for at in (0, PAGE)]
+        assert ([*map(errno_of, answers)], failing.call_count) == ([errno.EIO] * 2, 1)
+        mocker.stop(failing)
+        assert kernel.volume.files.read(handle, STEP, PAGE)() == self.DATA[STEP : STEP + PAGE]
 
     def test_a_stream_is_checked(self, kernel, server):
         server.inject(Fault.flip_reply_bit(), kind="read", skip=2)
@@ -267,27 +290,47 @@ class TestSteps:
 
     @pytest.mark.parametrize("seed", range(5))
     def test_any_reads_give_the_right_bytes(self, kernel, seed):
-        volume, chance, offset = kernel.volume, random.Random(seed), 0
-        handle = volume.open(kernel.stat("f").inode, 0)
-        for _ in range(300):
+        files, chance, offset = [kernel.open("f"), kernel.open("f")], random.Random(seed), 0
+        for file in chance.choices(files, k=300):
             n = chance.choice([1, 4096, 100_000, STEP + 1])
-            data = volume.at_hand(handle, offset, n) or volume.read(handle, offset, n)
-            assert bytes(data) == self.DATA[offset : offset + n]
-            is_seek = not data or chance.random() < 0.1
-            offset = chance.randrange(len(self.DATA)) if is_seek else offset + n
+            assert file.ask(offset, n) == self.DATA[offset : offset + n]
+            offset = abs(offset + n + chance.choice([0, 0, 0, 0, n, -3 * n])) % (5 * STEP)
 
-    def test_only_so_many_handles_hold_a_step(self, kernel):
-        volume, inode = kernel.volume, kernel.stat("f").inode
+    def test_only_so_many_files_have_steps(self, kernel, server):
+        def stream(name):
+            server.put("b", name, self.DATA[: 2 * STEP])
+            return self.waits(kernel, name, range(0, 2 * STEP, PAGE))
 
-        def holds_a_step(handle):
-            volume.read(handle, 0, STEP)
-            volume.read(handle, STEP, PAGE)
-            return volume.at_hand(handle, STEP + PAGE, PAGE) is not None
+        waits, handles = zip(*map(stream, map(str, range(MOST_WITH_STEPS + 1))), strict=True)
+        assert waits == (STEP // PAGE + 1,) * MOST_WITH_STEPS + (2 * STEP // PAGE,)
+        kernel.volume.files.close(handles[0])
+        assert stream("next")[0] == STEP // PAGE + 1
 
-        handles = [volume.open(inode, 0) for _ in range(MOST_HOLDERS + 1)]
-        assert [*map(holds_a_step, handles)] == [True] * MOST_HOLDERS + [False]
-        volume.close(handles[0])
-        assert holds_a_step(handles[-1])
+    def read_together(self, files):
+        """Each page is asked for by whichever file gets there first, and not quite in turn."""
+        chance, starts = random.Random(0), range(0, len(self.DATA), PAGE)
+        for at in sorted(starts, key=lambda at: at + chance.randrange(STEP // 2)):
+            chance.choice(files).pread(at, PAGE)
+        return files[0].pread(0, len(self.DATA))
+
+    def test_programs_that_read_together_make_one_stream(self, kernel, server):
+        assert self.read_together([kernel.open("f") for _ in range(4)]) == self.DATA
+        assert len(server.requests) < 30
+
+    def test_programs_that_read_together_all_hear_of_damage(self, kernel, server):
+        files = [kernel.open("f") for _ in range(4)]
+        server.inject(Fault.flip_reply_bit(), kind="read")
+        assert errno_of(self.read_together, files) == errno.EIO
+        assert {errno_of(file.pread, 0, len(self.DATA)) for file in files} == {errno.EIO}
+        assert kernel.read("f") == self.DATA
+
+    @pytest.mark.parametrize("part", [(0, 10), (0, 3 * STEP), (4 * STEP - 10, 11), (PAGE, 10)])
+    def test_pages_that_an_earlier_open_left_are_checked_too(self, kernel, server, part):
+        server.inject(Fault.flip_reply_bit(), kind="read")
+        with closing(kernel.open("f")) as file:
+            file.pread(*part)
+        assert errno_of(kernel.read, "f") == errno.EIO
+        assert kernel.read("f") == self.DATA
 
 
 class TestAhead:
@@ -301,7 +344,10 @@ class TestAhead:
         kernel = mount("gs://b")
         kernel.listdir()
         server.requests.clear()
-        return kernel
+        yield kernel
+        # An early open that outlived its server would be retried during later tests.
+        early = [future for _, future in kernel.volume._ahead._early.values()]
+        concurrent.futures.wait([future for future in early if not future.cancel()], 60)
 
     @staticmethod
     def found(kernel, name):

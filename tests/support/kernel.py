@@ -96,20 +96,24 @@ class Kernel:
 class File:
     def __init__(self, kernel, node):
         self.node = node
-        self._volume = kernel.volume
+        self._files = kernel.volume.files
         self._handle = kernel.volume.open(node.inode, threading.get_ident())
         self._pages = kernel.pages.setdefault(node.inode, {})
         if not node.keeps_pages:
             self._pages.clear()
 
+    def ask(self, at, size):
+        """Read past the page cache."""
+        answer = self._files.read(self._handle, at, size)
+        return bytes(answer() if callable(answer) else answer)
+
     def pread(self, at, size):
         first, end = at - at % PAGE, min(at + size, self.node.stat.length)
         for start in range(first, end, PAGE):
             if start not in self._pages:
-                read = self._handle, start, PAGE
-                self._pages[start] = bytes(self._volume.at_hand(*read) or self._volume.read(*read))
+                self._pages[start] = self.ask(start, PAGE)
         data = b"".join(self._pages[start] for start in range(first, end, PAGE))
         return data[at - first : max(at, end) - first]
 
     def close(self):
-        self._volume.close(self._handle)
+        self._files.close(self._handle)

@@ -70,8 +70,6 @@ class _Operations(pyfuse3.Operations):  # type: ignore[misc, unused-ignore]
         self._volume = volume
         self._is_fixed = volume.tree.is_fixed
         self._threads = trio.CapacityLimiter(_CALLS_AT_ONCE)
-        # The reads that are under way, by their handle and their end.
-        self._reads: dict[tuple[int, int], trio.Event] = {}
         self._owner = os.getuid(), os.getgid()
         # For what has no time of its own. zip refuses 1970, and tar warns of it.
         self._mounted_at = volume.tree.top.fs.clock.now_nanos()
@@ -144,20 +142,11 @@ class _Operations(pyfuse3.Operations):  # type: ignore[misc, unused-ignore]
         return pyfuse3.FileInfo(handle, keep_cache=self._volume.inodes[inode].keeps_pages)
 
     async def read(self, fh: int, off: int, size: int) -> Any:
-        # Threads would let the reads of a stream overtake each other.
-        earlier = self._reads.pop((fh, off), None)
-        done = self._reads[fh, off + size] = trio.Event()
-        try:
-            if earlier is not None:
-                await earlier.wait()
-            data = self._volume.at_hand(fh, off, size)
-            return data or await self._call(self._volume.read, fh, off, size)
-        finally:
-            self._reads.pop((fh, off + size), None)
-            done.set()
+        answer = self._volume.files.read(fh, off, size)
+        return await self._call(answer) if callable(answer) else answer
 
     async def release(self, fh: int) -> None:
-        await self._call(self._volume.close, fh, blocks=False)
+        await self._call(self._volume.files.close, fh, blocks=False)
 
     async def statfs(self, ctx: Any) -> Any:
         data = pyfuse3.StatvfsData()

@@ -12,18 +12,17 @@ from __future__ import annotations
 
 import errno
 import itertools
-import threading
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from tffs._base.os_errors import errno_error
 from tffs._mount.ahead import MAX_AGE_SECONDS, Ahead
+from tffs._mount.files import Files
 from tffs._mount.inodes import Inodes, Node
-from tffs._mount.steps import Steps
 from tffs._mount.tree import NAME_MAX, UNMEASURED, Shown, Tree, joined
 from tffs._plugins.handles import Reader
-from tffs.errors import AbortedError, DataLossError, NotFoundError, OpError
+from tffs.errors import AbortedError, NotFoundError, OpError
 
 TRUST_SECONDS = 5
 _FOR_EVER = 10**9
@@ -33,14 +32,6 @@ Opened = tuple[Reader, Shown]
 
 class StaleInodeError(AbortedError):
     """Asks the kernel to look a name up again. The program does not see it."""
-
-
-@dataclass(eq=False)
-class _File:
-    node: Node
-    steps: Steps
-    reader: Reader | None = None
-    lock: threading.Lock = field(default_factory=threading.Lock)  # Guards making the reader.
 
 
 @dataclass(eq=False)
@@ -56,12 +47,11 @@ class Volume:
     def __init__(self, tree: Tree) -> None:
         self.tree = tree
         self.inodes = Inodes()
+        self.files = Files(lambda node: self._open(node)[0])
         self._clock = tree.top.fs.clock
         self._ahead = Ahead(tree, self.inodes)
         self._handles = itertools.count(1)
-        self._files: dict[int, _File] = {}
         self._directories: dict[int, _Directory] = {}
-        self._streams: set[Steps] = set()
         # By calling thread: the name, time and result of an open that found another version.
         # The kernel tries only once more, so that try gets this very version.
         self._retries: dict[int, tuple[str, float, Opened]] = {}
@@ -79,7 +69,7 @@ class Volume:
         if (
             known.is_in_doubt
             or known.stat.length == UNMEASURED
-            or (is_old and self._is_open(known))
+            or (is_old and self.files.is_open(known))
         ):
             return self._confirm(self.inodes.refer(name, self._look_again(known)))
         known.is_in_doubt = is_old
@@ -94,7 +84,9 @@ class Volume:
 
     def needs_check(self, node: Node) -> bool:
         """Whether `check` must precede a `stat`. An open file stays what it is."""
-        return not (self.seconds_to_trust(node) or node.stat.is_directory or self._is_open(node))
+        return not (
+            self.seconds_to_trust(node) or node.stat.is_directory or self.files.is_open(node)
+        )
 
     def check(self, node: Node) -> None:
         with suppress(NotFoundError, NotADirectoryError):
@@ -109,9 +101,6 @@ class Volume:
     def _confirm(self, node: Node) -> Node:
         node.confirmed, node.is_in_doubt = self._clock.monotonic(), False
         return node
-
-    def _is_open(self, node: Node) -> bool:
-        return any(file.node is node for file in self._files.copy().values())
 
     def open_directory(self, inode: int) -> int:
         node = self.inodes[inode]
@@ -147,14 +136,12 @@ class Volume:
         del self._directories[handle]
 
     def open(self, inode: int, caller: int) -> int:
-        file = _File(self.inodes[inode], Steps(self._streams))
+        node = self.inodes[inode]
         if not self.tree.is_fixed:
-            file.reader = self._open_current(file.node, caller)
-        elif file.node.is_spoilt or file.node.stat.length == UNMEASURED:
-            raise _stale(file.node)
-        handle = next(self._handles)
-        self._files[handle] = file
-        return handle
+            return self.files.add(node, self._open_current(node, caller))
+        if node.is_spoilt or node.stat.length == UNMEASURED:
+            raise _stale(node)
+        return self.files.add(node, None)  # It asks nothing, since the kernel may have the bytes.
 
     def _open_current(self, node: Node, caller: int) -> Reader:
         retried = self._retried(node.name, caller)
@@ -181,30 +168,6 @@ class Volume:
                 self._retries.pop(other, None)
         retry = self._retries.get(caller)
         return retry[2] if retry is not None and retry[0] == name else None
-
-    def at_hand(self, handle: int, offset: int, n: int) -> memoryview | None:
-        """What `read` would give, if that takes no waiting."""
-        file = self._files[handle]
-        return file.steps.at_hand(offset, min(n, file.node.stat.length - offset))
-
-    def read(self, handle: int, offset: int, n: int) -> bytes | memoryview:
-        file = self._files[handle]
-        if file.reader is None:  # A fixed tree's open asks nothing: the kernel may have the bytes.
-            with file.lock:
-                file.reader = file.reader or self._open(file.node)[0]
-        try:
-            return file.steps.read(
-                file.reader, offset, max(0, min(n, file.node.stat.length - offset))
-            )
-        except DataLossError:
-            file.node.is_spoilt = True
-            raise
-
-    def close(self, handle: int) -> None:
-        file = self._files.pop(handle)
-        file.steps.stop()
-        if file.reader is not None:
-            file.reader.close()
 
 
 def _stale(node: Node) -> OpError:

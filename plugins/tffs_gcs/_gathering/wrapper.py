@@ -129,7 +129,7 @@ class Gathering(FileSystem):
     def list_dir(self, path: str) -> list[tuple[str, FileStat]]:
         return self.published(path).list_dir(path)
 
-    def list_objects(self, path: str) -> list[tuple[str, FileStat]]:
+    def list_objects(self, path: str) -> Iterable[tuple[str, FileStat]]:
         return self.published(path).list_objects(path)
 
     def list_recursive(
