@@ -4,7 +4,6 @@ import gc
 import io
 import threading
 
-import h5py
 import pytest
 from support import scripts
 
@@ -64,6 +63,7 @@ READ_WITH_H5PY = """
 
 @pytest.fixture
 def stored(server):
+    h5py = pytest.importorskip("h5py")
     with h5py.File(data := io.BytesIO(), "w") as file:
         file["data"] = memoryview(bytes(range(256)) * 8192)
     server.put("b", "k", data.getvalue())

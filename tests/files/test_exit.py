@@ -10,6 +10,7 @@ import zipfile
 
 import pytest
 from support import scripts
+from support.cycles import GZIP_LOSES_ITS_BUFFER
 from support.token_stub import TokenStub
 
 from tffs_fakes import Fault, Quirks
@@ -83,11 +84,14 @@ def put_old(server, names):
 def test_a_file_left_open_is_not_lost(server, mode, ending):
     names = NAMES if mode == "w" else NAMES[:-1]
     put_old(server, names)
-    scripts.output_of(IMPORTS, WRITERS, f"files = writers({mode!r})", WRITE, ending)
+    done = scripts.run(IMPORTS, WRITERS, f"files = writers({mode!r})", WRITE, ending)
+    lost = ()
     if "gc.collect" in ending:  # The collector closes gzip before the text on it, as for any file.
-        names = [name for name in names if name != "text.gz"]
-    found = contents(server)
-    assert {found[name] for name in names} == {b"new" if mode == "w" else b"oldnew"}
+        lost = ".gz" if GZIP_LOSES_ITS_BUFFER else "text.gz"
+    assert (done.returncode, bool(done.stderr)) == (0, lost == ".gz"), done.stderr
+    assert (server.open_uploads, server.names("b")) == ([], sorted(names))
+    found = {decoded(name, server.get("b", name)) for name in names if not name.endswith(lost)}
+    assert found == {b"new" if mode == "w" else b"oldnew"}
 
 
 def test_one_that_nobody_wrote_to_publishes_nothing(server):
@@ -180,7 +184,9 @@ def test_an_uncaught_exception_aborts_an_overwrite_but_not_an_append(server, mod
         main()
     """
     done = scripts.run(IMPORTS, WRITERS, script)
-    assert done.stderr.endswith(f"\n{error}\n")
+    # gzip may complain of the buffer that it could not write.
+    _, last_line, rest = done.stderr.partition(f"\n{error}\n")
+    assert last_line and (not rest or (GZIP_LOSES_ITS_BUFFER and "tffs" not in rest))
     assert contents(server) == dict.fromkeys(names, b"old" if mode == "w" else b"oldnew")
 
 

@@ -14,6 +14,7 @@ from functools import partial
 
 import fsspec
 import pytest
+from support.cycles import GZIP_LOSES_ITS_BUFFER
 
 from tffs import Code, gfile
 
@@ -323,6 +324,8 @@ def test_a_dropped_file_that_was_written_is_published(writing_door, server, in_c
     ],
 )
 def test_so_is_one_under_a_wrapper_and_in_one_piece(door, server, wrap, decode, in_cycle):
+    if in_cycle and decode is gzip.decompress and GZIP_LOSES_ITS_BUFFER:
+        pytest.skip("this Python loses it on a local disk too")
     drop(wrap(door.open("k", "wb")), in_cycle)
     assert decode(stored(server)) == b"new"
     assert [request.kind for request in server.requests] == ["insert"]
@@ -337,6 +340,8 @@ def test_or_under_two(door, server, codec):
 @pytest.mark.parametrize("in_cycle", [False, True])
 @pytest.mark.parametrize("mode", ["zip", "w", "w:gz", "w|", "w|gz"])
 def test_or_under_an_archive(door, server, mode, in_cycle):
+    if in_cycle and mode == "w:gz" and GZIP_LOSES_ITS_BUFFER:
+        pytest.skip("this Python loses it on a local disk too")
     if mode == "zip":
         held = [zipfile.ZipFile(door.open("k", "wb"), "w")]
         held[0].writestr("member", "new")

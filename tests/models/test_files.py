@@ -53,7 +53,7 @@ LIES = {
     "claims 99 bytes, but the file has 10": (99).to_bytes(8, "little") + b"{}",
     "does not parse": packed(b""),
     "can't decode": packed(b'{"\xff": 1}'),
-    "recursion": packed(b"[" * 100_000),
+    "JSON array": packed(b"[" * 100_000),
     "not an object": packed([]),
     "'a' twice": packed(b'{"a": 1, "a": 2}'),
     "__metadata__": packed({"__metadata__": {"a": 1}}),

@@ -179,9 +179,9 @@ def test_it_outlives_its_terminal_under_nohup(server, point):
 
 
 @pytest.mark.parametrize("options", [[], ["--snapshot"]], ids=str)
-def test_a_listed_encoded_object_has_its_decoded_size(server, point, tmp_path, options):
+def test_a_listed_encoded_object_has_its_decoded_size(distant_server, point, tmp_path, options):  # noqa: F811
     data = b"a line\n" * 500_000
-    server.put("b", "text", gzip.compress(data), content_encoding="gzip")
+    distant_server.put("b", "text", gzip.compress(data), content_encoding="gzip")
     with mounted("gs://b", point, *options, TFFS_CACHE_DIR=str(tmp_path / "cache")):
         for _ in range(2):
             assert [entry.stat().st_size for entry in os.scandir(point)] == [len(data)]

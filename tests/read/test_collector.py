@@ -1,6 +1,6 @@
 """The cyclic collector finalizes dropped files on whichever thread it interrupts."""
 
-import gzip
+import bz2
 
 import pytest
 from support import scripts
@@ -8,7 +8,7 @@ from support import scripts
 from tffs_fakes import Fault
 
 PRELUDE = """
-    import gc, gzip, io, threading
+    import gc, bz2, io, threading
     import fsspec
     from tffs.gfile import GFile
     fs = fsspec.filesystem("tfgs")
@@ -16,7 +16,7 @@ PRELUDE = """
     def drop_files(name, size):
         files = [
             GFile(f"gs://b/{name}-plain", "wb"),
-            gzip.open(fs.open(f"b/{name}-gzip", "wb"), "wb"),
+            bz2.open(fs.open(f"b/{name}-bz2", "wb"), "wb"),
             io.BufferedWriter(fs.open(f"b/{name}-buffered", "ab")),
         ]
         reader = fs.open("b/data")
@@ -29,9 +29,9 @@ PRELUDE = """
 
 def saved(server, name):
     plain, packed, buffered = (
-        server.get("b", f"{name}-{kind}") for kind in ("plain", "gzip", "buffered")
+        server.get("b", f"{name}-{kind}") for kind in ("plain", "bz2", "buffered")
     )
-    assert plain == gzip.decompress(packed) == buffered
+    assert plain == bz2.decompress(packed) == buffered
     return plain
 
 

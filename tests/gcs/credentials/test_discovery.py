@@ -114,6 +114,7 @@ def test_the_metadata_server_is_never_asked_through_a_proxy(run, stub, server, a
 
 @pytest.mark.parametrize("mode", ["strict", "no such mode"])
 def test_an_mtls_mode_that_cannot_be_kept_gets_no_token(run, stub, mode):
+    pytest.importorskip("google.auth.compute_engine._mtls")
     message = run("print(read('gs://b/k'))", GCE_METADATA_MTLS_MODE=mode)
     assert message.startswith("UnauthenticatedError: gs://b/k") and "TLS" in message
     assert stub.tokens == []

@@ -109,6 +109,7 @@ def test_the_systems_proxy_settings_are_never_looked_up(stub, connect, monkeypat
 
 
 def test_a_session_that_google_auth_prepares_for_mtls_carries_its_request(stub, mocker):
+    pytest.importorskip("google.auth.compute_engine._mtls")
     adapter = mocker.patch("google.auth.compute_engine._mtls.MdsMtlsAdapter").return_value
     mocker.patch("google.auth.compute_engine._mtls.should_use_mds_mtls", return_value=True)
     metadata = "google.auth.compute_engine._metadata"
