@@ -3,6 +3,7 @@
 import concurrent.futures
 import errno
 import gzip
+import itertools
 import logging
 import os
 import random
@@ -138,6 +139,29 @@ def test_a_file_that_changes_at_every_request_still_opens(env, server):
     grow = Fault.call(lambda: server.put("b", "log", server.get("b", "log") + b"x"))
     server.inject(grow, times=None)
     assert set(kernel.read("log")) == {ord("x")}
+
+
+def test_so_does_one_that_was_gone_for_a_moment(env, server):
+    server.put("b", "log", b"")
+    kernel = mount("gs://b")
+    kernel.stat("log")
+    server.delete("b", "log")
+    lengths = itertools.count(1)
+    write = Fault.call(lambda: server.put("b", "log", b"x" * next(lengths)), after=True)
+    server.inject(write, times=None)
+    assert set(kernel.read("log")) == {ord("x")}
+
+
+def test_an_open_whose_second_try_failed_leaves_no_version_behind(env, server):
+    server.put("b", "d/f", b"one")
+    kernel = mount("gs://b")
+    kernel.stat("d/f")
+    server.put("b", "d/f", b"two")
+    server.inject(Fault.status(403), kind="list", times=None)
+    assert errno_of(kernel.read, "d/f") == errno.EACCES
+    server.clear_faults()
+    server.put("b", "d/f", b"three")
+    assert kernel.read("d/f") == b"three"
 
 
 def test_damaged_pages_are_not_served_to_the_next_open(tree, env, server):

@@ -15,6 +15,7 @@ import itertools
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from tffs._base.os_errors import errno_error
 from tffs._mount.ahead import MAX_AGE_SECONDS, Ahead
@@ -32,6 +33,14 @@ Opened = tuple[Reader, Shown]
 
 class StaleInodeError(AbortedError):
     """Asks the kernel to look a name up again. The program does not see it."""
+
+
+class _Retry(NamedTuple):
+    """An open that the kernel will make again, and the other version that it found, if any."""
+
+    name: str
+    time: float
+    opened: Opened | None
 
 
 @dataclass(eq=False)
@@ -52,16 +61,32 @@ class Volume:
         self._ahead = Ahead(tree, self.inodes)
         self._handles = itertools.count(1)
         self._directories: dict[int, _Directory] = {}
-        # By calling thread: the name, time and result of an open that found another version.
-        # The kernel tries only once more, so that try gets this very version.
-        self._retries: dict[int, tuple[str, float, Opened]] = {}
+        # By calling thread. The kernel tries only once more, so that try must get its version.
+        self._retries: dict[int, _Retry] = {}
 
     def lookup(self, parent: int, part: str, caller: int) -> Node:
         name = joined(self.inodes[parent].name, part)
         if len(part) > NAME_MAX:
             raise errno_error(errno.ENAMETOOLONG, name)
-        if (opened := self._retried(name, caller)) is not None:
-            return self._confirm(self.inodes.refer(name, opened[1]))
+        try:
+            if (retry := self._retry_of(name, caller)) is None:
+                return self._look_up(name)
+            return self._confirm(self.inodes.refer(name, self._settle(retry, caller)))
+        except OpError:
+            self._retries.pop(caller, None)  # The program's call has failed, so no try follows.
+            raise
+
+    def _settle(self, retry: _Retry, caller: int) -> Shown:
+        """What the second try will open. A mere stat could be out of date again by then."""
+        if (opened := retry.opened) is None:
+            self._retries.pop(caller, None)
+            if (stat := self.tree.look(retry.name, was_file=False)).is_directory:
+                return stat
+            opened = self.tree.open(retry.name, stat)
+            self._retries[caller] = _Retry(retry.name, self._clock.monotonic(), opened)
+        return opened[1]
+
+    def _look_up(self, name: str) -> Node:
         known = self.inodes.current(name)
         if known is None or known.stat.is_directory:
             return self._confirm(self.inodes.refer(name, self.tree.look(name, was_file=False)))
@@ -144,16 +169,17 @@ class Volume:
         return self.files.add(node, None)  # It asks nothing, since the kernel may have the bytes.
 
     def _open_current(self, node: Node, caller: int) -> Reader:
-        retried = self._retried(node.name, caller)
+        retry = self._retry_of(node.name, caller)
         self._retries.pop(caller, None)
         try:
-            reader, stat = retried or self._open(node)
+            reader, stat = (retry and retry.opened) or self._open(node)
         except (NotFoundError, NotADirectoryError, IsADirectoryError):
+            self._retries[caller] = _Retry(node.name, self._clock.monotonic(), None)
             raise _stale(node) from None  # So that the kernel drops the name too.
         if node.shows(stat):
             self._confirm(node)
             return reader
-        self._retries[caller] = node.name, self._clock.monotonic(), (reader, stat)
+        self._retries[caller] = _Retry(node.name, self._clock.monotonic(), (reader, stat))
         raise _stale(node)
 
     def _open(self, node: Node) -> Opened:
@@ -161,13 +187,13 @@ class Volume:
             return reader, stat
         return self.tree.open(node.name, node.stat)
 
-    def _retried(self, name: str, caller: int) -> Opened | None:
+    def _retry_of(self, name: str, caller: int) -> _Retry | None:
         oldest = self._clock.monotonic() - MAX_AGE_SECONDS
         for other, (_, time, _) in self._retries.copy().items():
             if time < oldest:
                 self._retries.pop(other, None)
         retry = self._retries.get(caller)
-        return retry[2] if retry is not None and retry[0] == name else None
+        return retry if retry is not None and retry.name == name else None
 
 
 def _stale(node: Node) -> OpError:
