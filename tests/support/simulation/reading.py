@@ -50,7 +50,9 @@ def new_read(stage, client, name):
 
 def check_read(trace, client, read, outcome, stale):
     is_unchecked = client.saw_damage and read.part != slice(0, None)
-    explained = rules.absence(trace, read.name) + [Code.DATA_LOSS] * is_unchecked
+    # A whole read finds the damage in pages that the kernel kept, but cannot take those back.
+    may_find_damage = is_unchecked or (client.saw_damage and read.door == "mount")
+    explained = rules.absence(trace, read.name) + [Code.DATA_LOSS] * may_find_damage
     if read.door in ("GFile", "fs.open", "mount") and (stale or read.name in trace.contested):
         explained.append(Code.ABORTED)  # The version that the handle stands for may be gone.
     if rules.check_code(trace, outcome, explained) == Code.OK and not is_unchecked:
