@@ -138,6 +138,18 @@ def test_programs_that_read_one_file_at_once_share_a_checked_stream(server, poin
     assert len(server.requests) < 50
 
 
+def test_a_file_is_checked_though_another_program_has_read_its_ends(server, point):
+    data = random.Random(0).randbytes(20 * MIB + 77)
+    server.put("b", "f", data)
+    with mounted("gs://b", point), open(point / "f", "rb", buffering=0) as other:
+        for at in (0, len(data) - 100):
+            assert os.pread(other.fileno(), 100, at) == data[at : at + 100]
+        server.inject(Fault.flip_reply_bit(), kind="read", skip=3)
+        with pytest.raises(OSError, match="Input/output error"):
+            (point / "f").read_bytes()
+        assert (point / "f").read_bytes() == data
+
+
 def test_a_snapshot_asks_only_for_missing_bytes_and_shares_them(server, point, tmp_path):
     for name, data in FILES.items():
         server.put("b", name, data)

@@ -293,6 +293,10 @@ class TestStreams:
     def test_a_stream_seldom_needs_a_thread(self, kernel):
         assert self.waits(kernel, "f", range(0, len(self.DATA), PAGE))[0] == STEP // PAGE + 4
 
+    def test_a_stream_goes_on_past_where_another_handle_has_read(self, kernel):
+        self.waits(kernel, "f", [3 * STEP])
+        assert self.waits(kernel, "f", range(0, len(self.DATA), PAGE))[0] == STEP // PAGE + 4
+
     def test_reads_that_skip_fetch_no_more_than_their_blocks(self, kernel, server):
         server.put("b", "wide", bytes(32 * STEP))
         offsets = range(0, 32 * STEP, STEP // 4)
@@ -326,9 +330,10 @@ class TestStreams:
             return self.waits(kernel, name, range(0, 2 * STEP, PAGE))
 
         waits, handles = zip(*map(stream, map(str, range(MOST_WITH_STEPS + 1))), strict=True)
-        assert waits == (STEP // PAGE + 1,) * MOST_WITH_STEPS + (2 * STEP // PAGE,)
+        few = STEP // PAGE + 2  # Those before the step, the step, and the check at the end.
+        assert waits == (few,) * MOST_WITH_STEPS + (2 * STEP // PAGE,)
         kernel.volume.files.close(handles[0])
-        assert stream("next")[0] == STEP // PAGE + 1
+        assert stream("next")[0] == few
 
     def read_together(self, files):
         """Each page is asked for by whichever file gets there first, and not quite in turn."""
@@ -355,6 +360,51 @@ class TestStreams:
             file.pread(*part)
         assert errno_of(kernel.read, "f") == errno.EIO
         assert kernel.read("f") == self.DATA
+
+    @pytest.mark.parametrize("closed", [(), (0,), (1,), (0, 1), (1, 0)], ids=str)
+    @pytest.mark.parametrize("readers", [(0, 0), (0, 1)], ids=["one handle", "two handles"])
+    def test_a_header_and_a_footer_do_not_spare_the_rest_its_check(
+        self, kernel, server, readers, closed
+    ):
+        files = [kernel.open("f"), kernel.open("f")]
+        for reader, part in zip(readers, [(0, 10), (4 * STEP - 10, 11)], strict=True):
+            files[reader].pread(*part)
+        for index in closed:
+            files[index].close()
+        server.inject(Fault.flip_reply_bit(), kind="read")
+        assert errno_of(kernel.read, "f") == errno.EIO
+        assert kernel.read("f") == self.DATA
+
+    @pytest.mark.parametrize("is_damaged", [False, True])
+    @pytest.mark.parametrize("seed", range(10))
+    def test_pages_are_checked_in_whatever_order_they_come(self, kernel, server, seed, is_damaged):
+        def read_in_pieces():
+            for _ in range(20):
+                with closing(kernel.open("f")) as passing:
+                    file = chance.choice([passing, *files])
+                    file.pread(chance.randrange(len(self.DATA)), chance.choice([1, STEP // 3]))
+            return kernel.read("f")
+
+        files, chance = [kernel.open("f"), kernel.open("f")], random.Random(seed)
+        server.inject(Fault.flip_reply_bit(), kind="read", skip=seed % 4, times=int(is_damaged))
+        if is_damaged:
+            assert errno_of(read_in_pieces) == errno.EIO
+        assert (kernel.read("f") if is_damaged else read_in_pieces()) == self.DATA
+
+    @pytest.mark.parametrize("goes_on", [0, 1], ids=["the first", "the second"])
+    def test_streams_over_pages_that_the_kernel_drops_are_each_checked(
+        self, kernel, server, goes_on
+    ):
+        def stream(file, start, end):
+            for at in range(start * STEP, end * STEP, PAGE):
+                file.ask(at, PAGE)
+
+        server.put("b", "long", bytes(12 * STEP))
+        server.inject(Fault.flip_reply_bit(), kind="read", skip=1)
+        files, reached = [kernel.open("long"), kernel.open("long")], [6, 2]
+        for file, end in zip(files, reached, strict=True):
+            stream(file, 0, end)
+        assert errno_of(stream, files[goes_on], reached[goes_on], 12) == errno.EIO
 
 
 class TestAhead:

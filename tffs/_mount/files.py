@@ -2,7 +2,8 @@
 
 The kernel asks for a page once, through the handle of whichever program wants it first. So one
 stream may come through several handles, and a read goes to the reader of the stream that it is
-part of. That keeps the read-ahead going, and lets the checksum cover the file.
+part of. That keeps the read-ahead going. The read that brings a file's last missing pages is
+answered only if the sum of them all is right.
 """
 
 from __future__ import annotations
@@ -10,14 +11,16 @@ from __future__ import annotations
 import itertools
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
 from tffs._mount.inodes import Node
+from tffs._mount.page_sum import PageSum
 from tffs._mount.stream import Answer, Stream
 from tffs._plugins.handles import Reader
 from tffs._read.reader import SourceReader
-from tffs.errors import DataLossError
+from tffs.errors import AbortedError, DataLossError
 
 # Steps lie outside the cache's budget, so only this many files have any at a time.
 MOST_WITH_STEPS = 16
@@ -28,8 +31,7 @@ class _File:
     node: Node
     reader: Reader | None
     stream: Stream | None = None
-    was_read: bool = False
-    lock: threading.Lock = field(default_factory=threading.Lock)  # Guards its first read.
+    lock: threading.Lock = field(default_factory=threading.Lock)  # Guards its reader's opening.
 
     @property
     def can_share(self) -> bool:
@@ -45,7 +47,7 @@ class Files:
         """`open_reader` serves a file that was added without a reader."""
         self._open_reader = open_reader
         self._handles = itertools.count(1)
-        self._lock = threading.Lock()  # Guards changes of `_by_node`.
+        self._lock = threading.Lock()  # Guards changes of `_by_node`, and the making of a sum.
         self._by_handle: dict[int, _File] = {}
         self._by_node: dict[Node, tuple[_File, ...]] = {}
         self._with_steps: set[_File] = set()
@@ -72,24 +74,48 @@ class Files:
         answer = stream.read(offset, end, len(self._with_steps) < MOST_WITH_STEPS)
         if stream.has_steps:
             self._with_steps.add(file)
-        return partial(_watch, node, answer) if callable(answer) else answer
+        if callable(answer):
+            return partial(self._wait_for, file, offset, answer)
+        crc = self._count(file, offset, answer)
+        return answer if crc is None else partial(_checked, file, crc, answer)
 
     def _stream_at(self, own: _File, offset: int) -> tuple[_File, Stream]:
-        for file in self._by_node[own.node]:
-            if file.stream and file.stream.is_near(offset) and (file is own or file.can_share):
-                return file, file.stream
+        near = [
+            (file, file.stream)
+            for file in self._by_node[own.node]
+            if file.stream and file.stream.is_near(offset) and (file is own or file.can_share)
+        ]
+        if near:  # A stream goes on past the place where another handle once read a little.
+            return max(near, key=lambda pair: pair[1].asked)
         own.stream = Stream(partial(self._reader_of, own), offset)
         return own, own.stream
 
     def _reader_of(self, file: _File) -> Reader:
         with file.lock:
             reader = file.reader = file.reader or self._open_reader(file.node)
-            reads = None if file.was_read else file.node.reads
-            if reads is not None and isinstance(reader, SourceReader):
-                file.node.reads = None
-                reader.resume(reads)
-            file.was_read = True
         return reader
+
+    def _wait_for(
+        self, file: _File, offset: int, read: Callable[[], bytes | memoryview]
+    ) -> bytes | memoryview:
+        try:
+            data = read()
+        except DataLossError:
+            file.node.is_spoilt = True
+            raise
+        crc = self._count(file, offset, data)
+        return data if crc is None else _checked(file, crc, data)
+
+    def _count(self, file: _File, offset: int, data: bytes | memoryview) -> int | None:
+        """The sum of the inode's pages, if these complete them and it is yet to be checked."""
+        node, reader = file.node, file.reader
+        if not (node.keeps_pages and isinstance(reader, SourceReader) and reader.needs_sum):
+            return None
+        if len(data) == node.stat.length:  # The reader has checked that.
+            return None
+        with self._lock:
+            pages = node.pages = node.pages or PageSum(node.stat.length)
+        return pages.add(offset, data)
 
     def close(self, handle: int) -> None:
         file = self._by_handle.pop(handle)
@@ -100,18 +126,19 @@ class Files:
                 self._by_node[node] = rest
             else:
                 del self._by_node[node]
-        if file.was_read and node.keeps_pages and isinstance(reader, SourceReader):
-            node.reads = reader.unfinished_pass()
         if reader is not None:
             reader.close()
 
 
-def _watch(node: Node, read: Callable[[], bytes | memoryview]) -> bytes | memoryview:
-    try:
-        return read()
-    except DataLossError:
-        node.is_spoilt = True
-        raise
+def _checked(file: _File, crc: int, data: bytes | memoryview) -> bytes | memoryview:
+    assert isinstance(file.reader, SourceReader)
+    with suppress(AbortedError):  # The store can no longer tell.
+        if file.reader.find_crc32c() not in (crc, None):
+            file.node.is_spoilt = True
+            file.reader.discard()
+            _refuse(file.node)
+    file.node.pages = None
+    return data
 
 
 def _refuse(node: Node) -> bytes:

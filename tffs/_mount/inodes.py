@@ -9,8 +9,8 @@ import itertools
 import threading
 from dataclasses import dataclass
 
+from tffs._mount.page_sum import PageSum
 from tffs._mount.tree import A_DIRECTORY, UNMEASURED, Shown
-from tffs._read.checksums import Pass
 
 ROOT = 1
 
@@ -32,8 +32,8 @@ class Node:
     """Whether its next lookup must ask the store."""
     is_spoilt: bool = False
     """Whether the kernel may hold damaged pages of it."""
-    reads: Pass | None = None
-    """The sum of the pages that a closed handle left, which did not cover the file."""
+    pages: PageSum | None = None
+    """The sum of the pages that the kernel was given, until they cover the file."""
 
     @property
     def keeps_pages(self) -> bool:

@@ -38,7 +38,7 @@ class Stream:
     def __init__(self, reader: Callable[[], Reader], origin: int) -> None:
         self._reader = reader
         self._origin = self._end = origin  # How far its reads and steps reach.
-        self._asked = 0
+        self.asked = 0
         self._steps: list[_Step] = []
         self._turn = threading.Lock()
 
@@ -51,8 +51,8 @@ class Stream:
 
     def read(self, offset: int, end: int, may_step: bool) -> Answer:
         # A step is no waste if most of what came before it was asked for.
-        is_dense = self._asked >= max(STEP, (offset - self._origin) * 3 // 4)
-        self._asked += end - offset
+        is_dense = self.asked >= max(STEP, (offset - self._origin) * 3 // 4)
+        self.asked += end - offset
         self._steps = [_Step(s.start, s.end) if s.failure else s for s in self._steps]
         if end > self._end:
             step = _Step(self._end, max(end, self._end + STEP))

@@ -34,9 +34,6 @@ class Pass:
         # The length and CRC32C of each read that is not yet part of that, by its offset.
         self._early: dict[int, tuple[int, int]] = {}
 
-    def has_begun(self) -> bool:
-        return bool(self.prefix[0] or self._early)
-
     def wants(self, offset: int) -> bool:
         """Whether `add` will have a use for the CRC32C of a read from `offset`."""
         length = self.prefix[0]

@@ -122,13 +122,10 @@ class SourceReader(Reader):
         """The source, behind the tier if there is one."""
         return self._source if self.entry is None else self.entry.in_front_of(self._source)
 
-    def unfinished_pass(self) -> Pass | None:
-        """The reads that are yet to be checked, for a caller that keeps their bytes."""
-        return self._pass if self._pass is not None and self._pass.has_begun() else None
-
-    def resume(self, reads: Pass) -> None:
-        """Count the `unfinished_pass` of another reader of this version as its own."""
-        self._pass, self._has_served = reads, True
+    @property
+    def needs_sum(self) -> bool:
+        """Whether its bytes have a checksum, and were not checked as it was opened."""
+        return self._pass is not None
 
     # Opened early
 
