@@ -113,7 +113,9 @@ class S3Server:
             status, code = answer
             environ["wsgi.input"].read(int(environ.get("CONTENT_LENGTH") or 0))
             start_response(f"{status} {code}", [("Content-Type", "application/xml")])
-            return [f"<Error><Code>{code}</Code><Message>{code}</Message></Error>".encode()]
+            body = f"<Error><Code>{code}</Code><Message>{code}</Message></Error>".encode()
+            # No answer to HEAD has a body. aiohttp rejects one, if it comes with the headers.
+            return [] if request.method == "HEAD" else [body]
         with self._lock:
             return self._app(environ, start_response)
 
