@@ -238,3 +238,22 @@ def test_without_the_library_the_error_says_what_to_install(server, tmp_path):
     command = [sys.executable, "-c", code, "mount", "gs://b", tmp_path]
     result = subprocess.run(command, capture_output=True, text=True, timeout=60)
     assert result.returncode == 1 and "[mount]" in result.stderr
+
+
+@pytest.mark.parametrize("is_first_damaged", [True, False], ids=["at first", "the second time"])
+def test_a_whole_read_is_checked_though_the_kernel_dropped_pages(server, point, is_first_damaged):
+    data = random.Random(0).randbytes(9 * MIB)
+    server.put("b", "f", data)
+
+    def read_twice():
+        server.inject(Fault.flip_reply_bit(), kind="read", times=int(is_first_damaged))
+        with open(point / "f", "rb", buffering=0) as file:
+            file.read(4 * MIB if is_first_damaged else len(data))
+            os.posix_fadvise(file.fileno(), 2 * MIB, MIB, os.POSIX_FADV_DONTNEED)
+        server.inject(Fault.flip_reply_bit(), kind="read", skip=1, times=int(not is_first_damaged))
+        (point / "f").read_bytes()
+
+    with mounted("gs://b", point, GCS_READ_CACHE_MAX_SIZE_MB="0"):
+        with pytest.raises(OSError, match="Input/output error"):
+            read_twice()
+        assert (point / "f").read_bytes() == data

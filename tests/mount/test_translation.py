@@ -7,15 +7,15 @@ import itertools
 import logging
 import os
 import random
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 from support.kernel import PAGE, Kernel
 
 from tffs import errors
 from tffs._env import default_registry
-from tffs._mount.files import MOST_WITH_STEPS
-from tffs._mount.stream import STEP
+from tffs._mount.files import STEP_BYTES
+from tffs._mount.stream import LEAST_WEIGHT, STEP
 from tffs._mount.tree import LiveTree, SnapshotTree
 from tffs._mount.volume import Volume, errno_for
 from tffs._read.reader import SourceReader
@@ -305,7 +305,7 @@ class TestStreams:
 
     def test_reads_that_wait_for_one_step_sit_out_an_outage_once(self, kernel, mocker):
         _, handle = self.waits(kernel, "f", range(0, STEP, PAGE))
-        failing = mocker.patch.object(SourceReader, "read", side_effect=errors.UnavailableError(""))
+        failing = mocker.patch.object(SourceReader, "lend", side_effect=errors.UnavailableError(""))
         answers = [kernel.volume.files.read(handle, STEP + at, PAGE) for at in (0, PAGE)]
         assert ([*map(errno_of, answers)], failing.call_count) == ([errno.EIO] * 2, 1)
         mocker.stop(failing)
@@ -329,11 +329,47 @@ class TestStreams:
             server.put("b", name, self.DATA[: 2 * STEP])
             return self.waits(kernel, name, range(0, 2 * STEP, PAGE))
 
-        waits, handles = zip(*map(stream, map(str, range(MOST_WITH_STEPS + 1))), strict=True)
-        few = STEP // PAGE + 2  # Those before the step, the step, and the check at the end.
-        assert waits == (few,) * MOST_WITH_STEPS + (2 * STEP // PAGE,)
+        most = STEP_BYTES // LEAST_WEIGHT
+        waits, handles = zip(*map(stream, map(str, range(most + 1))), strict=True)
+        few = STEP // PAGE + 1  # Those before the step, and the step.
+        assert waits == (few,) * most + (2 * STEP // PAGE,)
         kernel.volume.files.close(handles[0])
         assert stream("next")[0] == few
+
+    def test_a_long_stream_takes_longer_steps(self, kernel, server):
+        server.put("b", "long", bytes(128 * STEP))
+        waits, _ = self.waits(kernel, "long", range(0, 128 * STEP, PAGE))
+        assert waits < STEP // PAGE + 100  # Steps of the least size would take 127.
+
+    def test_streams_that_stand_still_keep_only_so_much_memory(self, kernel, server):
+        def memory_kept(name):
+            server.put("b", name, data)
+            _, handle = self.waits(kernel, name, range(0, len(data), PAGE))
+            offsets = range(len(data) - PAGE, 0, -PAGE)
+            answers = (kernel.volume.files.read(handle, at, PAGE) for at in offsets)
+            views = itertools.takewhile(lambda answer: not callable(answer), answers)
+            return sum({id(view.obj): len(view.obj) for view in views}.values())
+
+        data = bytes(64 * STEP)
+        kept = [memory_kept(str(index)) for index in range(12)]
+        assert max(kept) > LEAST_WEIGHT and sum(kept) <= STEP_BYTES
+
+    @pytest.mark.parametrize("seed", range(3))
+    def test_a_long_stream_gives_the_right_bytes_or_hears_of_damage(self, kernel, server, seed):
+        def stream():
+            starts = sorted(range(0, len(data), PAGE), key=lambda at: at + chance.randrange(STEP))
+            with closing(kernel.open("long")) as file:
+                for at in starts:
+                    file.pread(at, PAGE)
+                return file.pread(0, len(data))
+
+        chance = random.Random(seed)
+        server.put("b", "long", data := chance.randbytes(40 * STEP + 5))
+        # More than one, since a fetch may be cancelled unread.
+        server.inject(Fault.flip_reply_bit(), kind="read", skip=12, times=100)
+        assert errno_of(stream) == errno.EIO
+        server.clear_faults()
+        assert stream() == data
 
     def read_together(self, files):
         """Each page is asked for by whichever file gets there first, and not quite in turn."""
@@ -390,6 +426,49 @@ class TestStreams:
         if is_damaged:
             assert errno_of(read_in_pieces) == errno.EIO
         assert (kernel.read("f") if is_damaged else read_in_pieces()) == self.DATA
+
+    @pytest.mark.parametrize("is_damaged", [False, True])
+    @pytest.mark.parametrize("seed", range(10))
+    def test_a_whole_read_is_checked_whatever_the_kernel_drops(
+        self, kernel, server, seed, is_damaged
+    ):
+        def read_between_drops():
+            for _ in range(6):
+                with closing(kernel.open("f")) as file:
+                    file.pread(chance.randrange(len(self.DATA)), chance.choice([1, 2 * STEP]))
+                assert chance.random() < 0.7 or kernel.read("f") == self.DATA
+                pages = kernel.pages[file.node.inode]
+                for at in chance.sample(sorted(pages), len(pages) // 4):
+                    del pages[at]
+                kernel.volume.tree.top.fs.flush_caches()
+            assert kernel.read("f") == self.DATA
+
+        chance = random.Random(seed)
+        server.inject(Fault.flip_reply_bit(), kind="read", skip=seed * 3, times=int(is_damaged))
+        with suppress(*[errors.DataLossError] * is_damaged):
+            read_between_drops()
+        server.clear_faults()
+        assert kernel.read("f") == self.DATA
+
+    def test_a_file_that_is_read_in_very_many_pieces_is_checked(self, kernel, server):
+        def read_scattered():
+            with closing(kernel.open("long")) as file:
+                for at in random.Random(0).sample(range(0, 24 * STEP, PAGE), 500):
+                    file.pread(at, 1)
+                file.pread(0, 24 * STEP)
+
+        server.put("b", "long", bytes(24 * STEP))
+        server.inject(Fault.flip_reply_bit(), kind="read")
+        assert errno_of(read_scattered) == errno.EIO
+
+    def test_reads_that_end_within_blocks_fetch_each_block_once(self, env, server, monkeypatch):
+        monkeypatch.setenv("GCS_READ_CACHE_MAX_SIZE_MB", "0")
+        monkeypatch.setattr("tffs._mount.files.STEP_BYTES", 0)
+        monkeypatch.setattr("tffs._read.fetcher._MIN_PATIENCE_SECONDS", 60)
+        server.put("b", "f", self.DATA)
+        file = mount("gs://b").open("f")
+        assert b"".join(file.ask(at, 3 * PAGE) for at in range(0, 5 * STEP, 3 * PAGE)) == self.DATA
+        assert sum(r.bytes_out for r in server.requests if r.kind == "read") == len(self.DATA)
 
     @pytest.mark.parametrize("goes_on", [0, 1], ids=["the first", "the second"])
     def test_streams_over_pages_that_the_kernel_drops_are_each_checked(

@@ -9,7 +9,6 @@ import itertools
 import threading
 from dataclasses import dataclass
 
-from tffs._mount.page_sum import PageSum
 from tffs._mount.tree import A_DIRECTORY, UNMEASURED, Shown
 
 ROOT = 1
@@ -32,8 +31,6 @@ class Node:
     """Whether its next lookup must ask the store."""
     is_spoilt: bool = False
     """Whether the kernel may hold damaged pages of it."""
-    pages: PageSum | None = None
-    """The sum of the pages that the kernel was given, until they cover the file."""
 
     @property
     def keeps_pages(self) -> bool:

@@ -70,10 +70,11 @@ def fault_in(buffer: memoryview) -> None:
         ctypes.memset((ctypes.c_char * len(buffer)).from_buffer(buffer), 0, len(buffer))
 
 
-def joined(pieces: Iterable[bytes | memoryview], size: int) -> bytes:
-    """`b"".join(pieces)`, whose length is `size`, without holding all the pieces at once."""
+def joined(pieces: Iterable[bytes | memoryview], size: int) -> bytes | memoryview:
+    """The `size` bytes of `pieces`. A lone one is not copied, and many are not all held at once."""
     if size <= _PLAIN_JOIN:
-        return b"".join(pieces)
+        few = list(pieces)
+        return few[0] if len(few) == 1 else b"".join(few)
     result = io.BytesIO(bytes(size))  # It is written in place, and returned without a copy.
     for piece in pieces:
         result.write(piece)

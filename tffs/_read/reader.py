@@ -118,14 +118,19 @@ class SourceReader(Reader):
             return True
         return self.entry is not None and self.entry.holds(last)
 
+    def fetch_at(self, offset: int) -> range:
+        """The offsets of the fetch, ended or under way, that has `offset`. Empty if none has."""
+        extent = self._store.find(self._name, offset)
+        return range(0) if extent is None else range(extent.start, extent.end)
+
     def ranges(self) -> RangeSource:
         """The source, behind the tier if there is one."""
         return self._source if self.entry is None else self.entry.in_front_of(self._source)
 
     @property
-    def needs_sum(self) -> bool:
-        """Whether its bytes have a checksum, and were not checked as it was opened."""
-        return self._pass is not None
+    def has_crc32c(self) -> bool:
+        """Whether `find_crc32c` may find one."""
+        return self._source.has_crc32c
 
     # Opened early
 
@@ -159,6 +164,10 @@ class SourceReader(Reader):
         # A read from the first byte may begin a new pass.
         if offset and start <= offset <= start + len(step) - n and n < _SMALL_READ:
             return step[offset - start : offset - start + n]
+        return bytes(self.lend(offset, n))
+
+    def lend(self, offset: int, n: int) -> bytes | memoryview:
+        """`read` without a copy, if one fetch has it all. The view keeps that fetch in memory."""
         end = offset + n if offset + n < self._size else self._size
         start, held = self._held
         is_next = offset == self._last_end or start <= offset <= start + len(held)
@@ -168,7 +177,7 @@ class SourceReader(Reader):
             self._disorder = self._disorder or Disorder()
             self._disorder.note(offset, end)
         elif is_next:  # Small reads in a row are served and checked in larger steps.
-            step = self._read(offset, self._reach(end), is_next)
+            step = bytes(self._read(offset, self._reach(end), is_next))
             self._step, (start, held) = (offset, step), self._held
             if not start <= offset + len(step) < start + len(held):
                 self._held = self._step
@@ -185,7 +194,8 @@ class SourceReader(Reader):
             return stop
         return min(stop, start + len(held)) if start < end <= start + len(held) else end
 
-    def _read(self, offset: int, end: int, is_next: bool) -> bytes:
+    def _read(self, offset: int, end: int, is_next: bool) -> bytes | memoryview:
+        data: bytes | memoryview
         retries = 0
         while not self._is_corrupt:
             if end <= offset:
@@ -273,7 +283,7 @@ class SourceReader(Reader):
         self._store.counts["hits"] += self._store.blocks_in(end - offset)
         return view[offset - start : end - start].tobytes(), None
 
-    def _fetch(self, offset: int, end: int) -> tuple[bytes, int | None]:
+    def _fetch(self, offset: int, end: int) -> tuple[bytes | memoryview, int | None]:
         """The bytes by way of read-ahead, and their CRC32C if the pass wants it."""
         crc = None
         if self._pass is not None:
