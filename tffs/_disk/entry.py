@@ -16,7 +16,7 @@ from tffs._disk.cache import DiskCache
 from tffs._disk.head import MAP_AT, MARK_AT, MARK_BYTES, SLOT_BYTES, Confirmation
 from tffs._disk.sealing import is_sealed
 from tffs._disk.shards import PAGE, in_pages
-from tffs._read.checksums import BLOCK, crc_of_blocks, joined_crc
+from tffs._read.checksums import BLOCK, block_crcs, crc_of_blocks, joined_crc
 from tffs._read.source import FileVersion
 
 # Each process may pass the limit by what it writes at once, so that is a small share of it.
@@ -154,7 +154,7 @@ class Entry:
                 start, stop = self.bytes_of(run)
                 part = view[start - blocks.start * BLOCK : stop - blocks.start * BLOCK]
                 part = part[: self._directory.read_into(self.data_name, part, start)]
-                found = _crcs_of(part)
+                found = block_crcs(part)
                 good.update(i for i, crc in zip(run, found, strict=False) if crc == crcs[i])
             for run in runs(index for index in mapped if index not in good):
                 self._directory.patch(self.name, bytes(SLOT_BYTES * len(run)), _slot_at(run))
@@ -275,7 +275,7 @@ class Entry:
         if data and missing and is_sealed(data) and known is None:
             # A program may have it, so it is never written. Perhaps only its map was damaged.
             if directory.read(self.data_name, len(view), blocks.start * BLOCK) == view:
-                return self._write(blocks, view, _crcs_of(view))
+                return self._write(blocks, view, block_crcs(view))
             directory.remove(self.data_name)
             directory.remove(self.name)
             return self._write(blocks, view)
@@ -303,7 +303,7 @@ class Entry:
                 self._write_slots(descriptor, blocks, known)
             elif self._write_data(parts):
                 for run, part in parts:
-                    self._write_slots(descriptor, run, _crcs_of(part))
+                    self._write_slots(descriptor, run, block_crcs(part))
         finally:
             os.close(descriptor)
         return True
@@ -354,10 +354,6 @@ class Entry:
             self._directory.remove(self.data_name)
             if stored is None or stored[0][:2] == self.record[:2]:
                 self._directory.remove(self.name)
-
-
-def _crcs_of(data: memoryview) -> list[int]:
-    return [extend(0, data[at : at + BLOCK]) for at in range(0, len(data), BLOCK)]
 
 
 def _slot_at(blocks: range) -> int:

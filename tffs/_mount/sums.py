@@ -12,9 +12,8 @@ from array import array
 from contextlib import suppress
 
 from cachetools import LRUCache
-from google_crc32c import extend
 
-from tffs._read.checksums import BLOCK, crc_of_blocks
+from tffs._read.checksums import BLOCK, block_crcs, crc_of_blocks
 
 # Enough for the last 120 GiB that were read, or the last 20,000 small files.
 SUM_BYTES = 16 << 20
@@ -64,7 +63,7 @@ class Sums:
 
     def add(self, inode: int, size: int, offset: int, blocks: memoryview) -> BlockSums | None:
         """Count whole blocks of a file of `size` bytes. None if one differs from before."""
-        crcs = [extend(0, blocks[at : at + BLOCK]) for at in range(0, len(blocks), BLOCK)]
+        crcs = block_crcs(blocks)
         with self._lock:
             sums = self._by_inode.pop(inode, None) or BlockSums(size)
             agrees = all(sums.add(*pair) for pair in enumerate(crcs, offset // BLOCK))

@@ -70,6 +70,11 @@ def joined_crc(first: int, second: int, length: int) -> int:
     return (_shifted(first, rest) if rest else first) ^ second
 
 
+def block_crcs(data: memoryview) -> list[int]:
+    """The CRC32C of each block of `data`."""
+    return [extend(0, data[at : at + BLOCK]) for at in range(0, len(data), BLOCK)]
+
+
 def crc_of_blocks(crcs: Sequence[int], length: int) -> int:
     """The CRC32C of `length` bytes whose blocks have these."""
     if len(crcs) < 2:

@@ -12,12 +12,10 @@ from array import array
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
-import google_crc32c
-
 from tffs._base.os_errors import translated
 from tffs._base.threads import parallel_map
 from tffs._plugins.location import is_directory_name
-from tffs._read.checksums import BLOCK, crc_of_blocks
+from tffs._read.checksums import block_crcs, crc_of_blocks
 from tffs._training.checkpoint_files import Tree
 from tffs._training.checkpoint_format import (
     DISCARDED,
@@ -148,9 +146,8 @@ class Commit:
             blocks = self.blocks[name] = array("L")
             with translated(source), open(source, "rb") as file:
                 for offset in range(0, size, _CHUNK_BYTES):
-                    view = memoryview(chunk := file.read(min(_CHUNK_BYTES, size - offset)))
-                    starts = range(0, len(view), BLOCK)
-                    blocks.extend(google_crc32c.value(view[at : at + BLOCK]) for at in starts)
+                    chunk = file.read(min(_CHUNK_BYTES, size - offset))
+                    blocks.extend(block_crcs(memoryview(chunk)))
                     yield chunk
 
         path = self.directory.child(name).path
